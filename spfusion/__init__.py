@@ -1,0 +1,1 @@
+"""Spectro-polarimetric image fusion and segmentation."""

@@ -1,0 +1,1 @@
+"""Static pages and notebook views."""

@@ -1,0 +1,1 @@
+"""The method: xarray in, xarray out, no files."""

@@ -1,0 +1,1 @@
+"""The DBCS-T network. It needs only torch and NumPy."""

@@ -1,0 +1,1 @@
+"""Sub-pixel registration of a capture's frames."""

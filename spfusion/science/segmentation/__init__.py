@@ -1,0 +1,1 @@
+"""Class maps, with and without labels."""

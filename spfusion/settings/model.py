@@ -1,0 +1,74 @@
+"""The root of the settings, and the presets."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from pydantic import Field, model_validator
+
+from spfusion.settings.capture import CaptureSettings
+from spfusion.settings.fusion import FusionSettings, SegmentSettings
+from spfusion.settings.network import NetworkSettings
+from spfusion.settings.polarization import DenoiseSettings, PolarizationSettings
+from spfusion.settings.register import RegisterSettings
+from spfusion.settings.section import Section
+from spfusion.settings.spectral import SpectralSettings
+
+Product = Literal[
+    "capture", "aligned", "mfi", "classes", "cpi", "csi", "cii", "dolp", "aolp", "quality",
+    "stokes", "confidence",
+]  # fmt: skip
+DEFAULT_PRODUCTS = tuple(name for name in get_args(Product) if name not in ("stokes", "confidence"))
+
+PAPER = {
+    "register": {"method": "features"},
+    "polarization": {"s0": "sum"},
+    "denoise": {"engine": "reference", "target": "maps"},
+    "network": {"encoding": "linear"},
+    "spectral": {"scale": "maximum"},
+    "fusion": {"scaling": "range"},
+}
+
+# `register` is also a method of pydantic's metaclass, which the field does not disturb.
+warnings.filterwarnings("ignore", 'Field name "register" in "Settings"', UserWarning)
+
+
+class Settings(Section):
+    """Everything that decides a run's results.
+
+    Examples
+    --------
+    >>> Settings(preset="paper", denoise={"engine": "fast"}).denoise
+    DenoiseSettings(engine='fast', target='maps')
+    """
+
+    preset: Literal["default", "paper"] = "default"
+    """`paper` sets the keys below to follow the paper to the letter. Keys you give still win."""
+    products: tuple[Product, ...] = DEFAULT_PRODUCTS
+    """The stores and rasters to write. `stokes` and `confidence` are extra."""
+    capture: CaptureSettings = Field(default_factory=CaptureSettings)
+    register: RegisterSettings = Field(default_factory=RegisterSettings)
+    polarization: PolarizationSettings = Field(default_factory=PolarizationSettings)
+    denoise: DenoiseSettings = Field(default_factory=DenoiseSettings)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    spectral: SpectralSettings = Field(default_factory=SpectralSettings)
+    fusion: FusionSettings = Field(default_factory=FusionSettings)
+    segment: SegmentSettings = Field(default_factory=SegmentSettings)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and values.get("preset") == "paper":
+            return merge(PAPER, values)
+        return values
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay nested `changes` over `base`."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if isinstance(merged.get(key), Mapping):
+            given = value.model_dump(exclude_unset=True) if isinstance(value, Section) else value
+            value = merge(merged[key], given) if isinstance(given, Mapping) else value
+        merged[key] = value
+    return merged

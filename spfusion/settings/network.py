@@ -1,0 +1,20 @@
+"""Settings of DBCS-T."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from spfusion.settings.section import Section, UserPath
+
+
+class NetworkSettings(Section):
+    """How the CPI is made from AoLP and DoLP."""
+
+    weights: UserPath | None = None
+    """A file from `spfusion train`. By default, the shipped weights."""
+    encoding: Literal["continuous", "linear"] = "continuous"
+    """How AoLP enters the network: without a wrap, or as the paper's linear image."""
+    tile: int | None = Field(None, ge=8)
+    """Side of a tile in pixels. By default, what suits the device."""
+    device: str = "auto"
+    """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""

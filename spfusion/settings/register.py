@@ -1,0 +1,14 @@
+"""Settings of the registration stage."""
+
+from typing import Literal
+
+from spfusion.settings.section import Section
+
+
+class RegisterSettings(Section):
+    """How frames are brought onto the reference frame."""
+
+    enabled: bool = True
+    """Align the frames. Turn it off for frames that are known to be aligned."""
+    method: Literal["phase", "features"] = "phase"
+    """Sign-blind phase correlation, or the paper's feature points."""

@@ -1,0 +1,1 @@
+"""Finding captures and reading them as scenes."""
