@@ -62,6 +62,15 @@ class Settings(Section):
             return merge(PAPER, values)
         return values
 
+    def given(self) -> dict[str, Any]:
+        """Give the keys that were set, less those that only repeat the preset."""
+        values = self.model_dump(mode="json", exclude_unset=True)
+        for name, section in PAPER.items() if self.preset == "paper" else ():
+            values[name] = {
+                key: new for key, new in values[name].items() if section.get(key) != new
+            }
+        return values
+
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Lay nested `changes` over `base`."""
