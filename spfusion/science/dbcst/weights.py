@@ -1,0 +1,73 @@
+"""A trained network as plain arrays, which travel between processes without torch."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+#: MPAM's coarsest pooling. Tiles start on multiples of it, so that all share one grid of cells.
+CELL = 8
+_METADATA_KEY = "spfusion.dbcst"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The size of a network and the two terms of its blocks."""
+
+    channels: int
+    blocks: int
+    heads: int = 2
+    ccta: bool = True
+    local: Literal["mpam", "dtf", "none"] = "mpam"
+
+    @property
+    def halo(self) -> int:
+        """Give the margin in pixels past which a tile's cut edge has no effect.
+
+        Each block reaches one cell by its coarsest convolution and one by upsampling.
+        """
+        return CELL * (2 * self.blocks + 1)
+
+    @property
+    def attention_shape(self) -> tuple[int, int, int, int]:
+        """Give the shape of a frame's attention: (block, head, channel, channel)."""
+        size = self.channels // self.heads
+        return (self.blocks if self.ccta else 0, self.heads, size, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Parameters, with the architecture they fit and an account of their training."""
+
+    architecture: Architecture
+    tensors: Mapping[str, np.ndarray]
+    encoding: str
+    training: Mapping[str, Any]
+
+    @classmethod
+    def from_metadata(cls, tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> Self:
+        """Rebuild from the two parts of a safetensors file."""
+        record = json.loads(metadata[_METADATA_KEY])
+        architecture = Architecture(**record["architecture"])
+        return cls(architecture, tensors, record["encoding"], record["training"])
+
+    def metadata(self) -> dict[str, str]:
+        """Describe these weights for a safetensors header."""
+        record = {"architecture": asdict(self.architecture), "encoding": self.encoding}
+        return {_METADATA_KEY: json.dumps(record | {"training": self.training})}
+
+    @cached_property
+    def _digest(self) -> bytes:
+        values = b"".join(self.tensors[name].tobytes() for name in sorted(self.tensors))
+        return hashlib.sha256(repr(self.architecture).encode() + values).digest()
+
+    # Equal by content, so that a worker knows the copy that each task brings it.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Weights) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
