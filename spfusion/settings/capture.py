@@ -1,7 +1,179 @@
 """The keys of ``capture.yaml``."""
 
-from spfusion.settings.section import Section
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from spfusion.settings.section import Section, UserPath
+
+#: The most files, and the most single-band images, that one capture may hold.
+MAX_FRAMES = 1000
+
+_SONY_ANGLES = ((90, 45), (135, 0))
+_SENSORS = {
+    "imx250mzr": {"angles": _SONY_ANGLES},
+    "imx250myr": {"angles": _SONY_ANGLES, "colours": (("red", "green"), ("green", "blue"))},
+}
+_MAX_MOSAIC_PERIOD = 4
 
 
-class CaptureSettings(Section):
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _without_degrees(value: Any) -> Any:
+    return value.lower().removesuffix("deg").rstrip("°º ") if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Angle = Annotated[float, BeforeValidator(_without_degrees), Field(ge=-360, le=360)]
+RelativePath = Annotated[str, AfterValidator(lambda path: path.replace("\\", "/"))]
+_ONE_OR_MANY = BeforeValidator(_as_list)
+
+
+class Mosaic(Section):
+    """The filters on a polarization camera's pixels, from the frame's top left corner."""
+
+    angles: tuple[tuple[Angle, ...], ...]
+    """The polarizer angles of one block of pixels, row by row."""
+    colours: tuple[tuple[str, ...], ...] | None = None
+    """For a colour sensor, the band of each such block, row by row."""
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        grids = (self.angles, self.colours or (("",),))
+        if any(len(set(map(len, grid))) != 1 or not grid[0] for grid in grids):
+            raise ValueError("its rows must have one length, as in [[90, 45], [135, 0]]")
+        period = (len(grids[0]) * len(grids[1]), len(grids[0][0]) * len(grids[1][0]))
+        if max(period) > _MAX_MOSAIC_PERIOD:
+            raise ValueError(f"the pattern must repeat within {_MAX_MOSAIC_PERIOD} pixels")
+        return self
+
+
+class FrameSettings(Section):
+    """Keys that hold for one frame, or at the top of ``capture.yaml`` for all of them."""
+
+    band: Annotated[tuple[str | None, ...], _ONE_OR_MANY] | None = None
+    """A name or a wavelength in nm; or a list with one per channel, `null` to skip a channel."""
+    bandwidth: PositiveFloat | None = None
+    """The band's full width at half maximum, in nm."""
+    mosaic: Mosaic | None = None
+    """The frame is a raw mosaic: `imx250mzr`, `imx250myr`, or rows of angles."""
+    nodata: float | Literal["auto"] | None = "auto"
+    """The count that means no data. `auto` takes the file's own, else a thin border of zeros."""
+    transfer: Annotated[Literal["linear", "srgb"], BeforeValidator(_lower)] | None = None
+    """How counts encode light. By default `srgb` for JPEG and `linear` for other files."""
+    black_level: float | None = None
+    """The count with no light. By default from the file's tags, else 0."""
+    white_level: PositiveFloat | None = None
+    """The count at full scale, such as 4095. By default from the file's tags, else its type."""
+    exposure: PositiveFloat | None = None
+    """The exposure time in seconds. By default from the file's tags."""
+    gain: PositiveFloat | None = None
+    """The gain as a factor, not in dB. By default from the file's tags, else 1."""
+    dark: UserPath | None = None
+    """A frame taken with no light, or a folder with one of the same name for each frame."""
+    flat: UserPath | None = None
+    """A frame of an evenly lit field, or a folder with one of the same name for each frame."""
+    white: UserPath | None = None
+    """A frame of a white reference, or a folder with one of the same name for each frame."""
+    white_reflectance: PositiveFloat = 1.0
+    """The reflectance of the white reference."""
+
+    @field_validator("mosaic", mode="before")
+    @classmethod
+    def _look_up_sensor(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return {"angles": value} if isinstance(value, list | tuple) else value
+        if _lower(value) not in _SENSORS:
+            raise ValueError(f"'{value}' is not {', '.join(_SENSORS)} or rows of angles")
+        return _SENSORS[_lower(value)]
+
+    @field_validator("nodata", mode="before")
+    @classmethod
+    def _nan_is_always_no_data(cls, value: Any) -> Any:
+        return None if str(value).lower() == "nan" else value
+
+
+class FrameEntry(FrameSettings):
+    """One file of a capture."""
+
+    file: RelativePath
+    """The file, relative to the capture's folder."""
+    angle: Annotated[tuple[Angle, ...], _ONE_OR_MANY] | None = None
+    """The polarizer's angle in degrees, or a list with one per channel."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_name(cls, values: Any) -> Any:
+        return {"file": values} if isinstance(values, str) else values
+
+    @model_serializer(mode="wrap")
+    def _dump_given_keys(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        # A key that is left out follows the capture's, so writing its default would change it.
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
+
+
+class Expect(Section):
+    """What makes a capture whole."""
+
+    angles: Annotated[tuple[Angle, ...], _ONE_OR_MANY] = ()
+    """The polarizer angles that must be there."""
+    bands: Annotated[tuple[str, ...], _ONE_OR_MANY] = ()
+    """The bands that must be there, by name or in nm."""
+
+
+class Polarizer(Section):
+    """How the polarizer's labelled angles relate to the frame."""
+
+    zero: Angle = 0.0
+    """Where the axis lies at the label 0, in degrees counter-clockwise from the frame's +x."""
+    direction: Annotated[Literal["counterclockwise", "clockwise"], BeforeValidator(_lower)] = (
+        "counterclockwise"
+    )
+    """The way that the axis turns in the frame as the label grows."""
+    extinction_ratio: Annotated[float, Field(gt=1)] | None = None
+    """Transmission along the axis over that across it. By default the polarizer is ideal."""
+
+
+class CaptureSettings(FrameSettings):
     """Defaults for every key of ``capture.yaml``."""
+
+    name: str | None = None
+    """The scene's name. By default the folder's name or the files' prefix."""
+    time: datetime | None = None
+    """When it was taken, in UTC unless an offset is given. By default from EXIF, else the files."""
+    location: (
+        tuple[Annotated[float, Field(ge=-180, le=180)], Annotated[float, Field(ge=-90, le=90)]]
+        | None
+    ) = None
+    """Longitude and latitude in degrees. By default from the camera's GPS tag."""
+    frames: Annotated[tuple[FrameEntry, ...], Field(max_length=MAX_FRAMES)] = ()
+    """The files, where their names do not say enough."""
+    ignore: Annotated[tuple[RelativePath, ...], _ONE_OR_MANY] = ()
+    """Patterns of file names to pass over, such as `'*_preview.png'`."""
+    expect: Expect = Field(default_factory=Expect)
+    polarizer: Polarizer = Field(default_factory=Polarizer)
+    white_region: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
+    """Column, row, width and height of a white reference: in `white` if given, else the scene."""
+    crs: str | None = None
+    """The reference frame's CRS, as `EPSG:32633`, WKT or a PROJ string."""
+    transform: tuple[float, float, float, float, float, float] | None = None
+    """The reference frame's a b c d e f: x = a column + b row + c, y = d column + e row + f."""
+    gcps: tuple[Annotated[tuple[float, ...], Field(min_length=4, max_length=5)], ...] = ()
+    """Ground control points of the reference frame, each `[row, column, x, y]` and optional z."""

@@ -1,0 +1,217 @@
+"""From raw counts to linear light.
+
+A scene carries its calibration beside each stack, all of it optional. For ``spectral`` (and
+likewise ``polarized``) these coordinates hold one value per plane::
+
+    spectral_black, spectral_white_level   the counts of no light and of full scale
+    spectral_ceiling                       the highest count that the sensor can give
+    spectral_saturation                    counts from here up are saturated
+    spectral_quantum                       the distance between counts, 16 for 12 bits shifted left
+    spectral_srgb                          counts are sRGB-encoded
+    spectral_exposure                      exposure time times gain
+    spectral_white_exposure                the same of the white reference's frame
+    spectral_white_reflectance             the white reference's reflectance
+
+and these variables one image per plane: ``spectral_valid``, ``spectral_saturated``, and the counts
+``spectral_dark``, ``spectral_flat`` and ``spectral_white``. The attributes are ``units``,
+``white_region``, ``polarizer_zero`` and ``polarizer_direction``.
+"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spfusion.errors import SpfusionError
+from spfusion.science.scene import STACKS, complete_scene, stacks_of
+
+FULL_SCALE = "fraction of full scale"
+
+_CALIBRATION = (
+    "black", "white_level", "ceiling", "saturation", "quantum", "srgb", "exposure",
+    "white_exposure", "white_reflectance", "valid", "dark", "flat", "white",
+)  # fmt: skip
+_SRGB_SLOPE = 12.92
+#: Where a flat field falls below this share of its mean, division would only amplify noise.
+_DEAD_SHADING = 0.02
+
+
+def calibrate(scene: xr.Dataset) -> xr.Dataset:
+    """Turn a scene's counts into linear float32, with NaN for no data.
+
+    Each plane becomes (counts - dark) / flat / exposure, as a fraction of full scale, or as
+    reflectance where there is a white reference. Values below zero are kept, so that noise
+    averages out. Only flat fields and white references are computed here; the rest stays lazy.
+
+    Returns
+    -------
+    Dataset
+        For each stack also ``_saturated`` (bool, judged on raw counts), ``_step`` (one count near
+        black; 0 for floats) and ``_full`` (full scale); and ``polarizer(angle)``, the true angles.
+
+    Examples
+    --------
+    >>> counts = np.array([[[51, 255]]], np.uint8)
+    >>> frames = {"spectral": (("spectral_band", "y", "x"), counts)}
+    >>> calibrated = calibrate(xr.Dataset(frames, {"spectral_band": ["nir"]}))
+    >>> calibrated["spectral"].values.round(3), calibrated["spectral_saturated"].values
+    (array([[[0.2, 1. ]]], dtype=float32), array([[[False,  True]]]))
+    """
+    scene = complete_scene(scene)
+    used = [f"{stack}_{name}" for stack in STACKS for name in _CALIBRATION]
+    result = scene.drop_vars(used, errors="ignore").drop_encoding()
+    stacks = [_Stack(scene, name) for name in stacks_of(scene)]
+    for stack in stacks:
+        images, coords = _calibrate_stack(stack)
+        result = result.assign(images).assign_coords(coords)
+    if "polarized" in scene:
+        result = result.assign_coords(polarizer=_true_angles(scene))
+    result.attrs = {"units": FULL_SCALE, **scene.attrs}
+    result.attrs.pop("white_region", None)
+    if any(stack.has_white for stack in stacks):
+        result.attrs["units"] = "reflectance"
+    return result
+
+
+def saturation_level(dtype: np.dtype) -> float:
+    """Give the count from which a type is saturated, however few bits were shifted into its top.
+
+    >>> saturation_level(np.dtype("uint8")), saturation_level(np.dtype("uint16"))
+    (255.0, 65280.0)
+    """
+    return np.inf if dtype.kind == "f" else (np.iinfo(dtype).max + 1) * 255 / 256
+
+
+def full_scale(dtype: np.dtype) -> float:
+    """Give the count that stands for full scale where nothing is declared."""
+    return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
+
+
+class _Stack:
+    """One stack's counts and calibration."""
+
+    def __init__(self, scene: xr.Dataset, name: str) -> None:
+        self.scene, self.name = scene, name
+        self.counts = scene[name].variable
+        self.region = scene.attrs.get("white_region")
+        self.has_white = self.region is not None or self.image("white") is not None
+        self.black = self.level("black", 0.0)
+        self.white_level = self.level("white_level", full_scale(self.counts.dtype))
+        self.srgb = self.level("srgb", 0.0) > 0
+        self.refuse(self.white_level <= self.black, "white_level must lie above black_level")
+
+    def image(self, key: str) -> xr.Variable | None:
+        return self.scene.variables.get(f"{self.name}_{key}")
+
+    def level(self, key: str, default: Any) -> xr.Variable:
+        """Give a coordinate as one float32 per plane."""
+        sizes = {dim: self.scene.sizes[dim] for dim in STACKS[self.name]}
+        given = self.scene.variables.get(f"{self.name}_{key}", xr.as_variable(default))
+        return given.compute().set_dims(sizes).astype(np.float32)
+
+    def linear(self, counts: xr.Variable) -> xr.Variable:
+        """Give the light in `counts` above black, as a fraction of full scale."""
+        light = (counts.astype(np.float32) - self.black) / (self.white_level - self.black)
+        if counts.dtype.kind == "f":
+            light = light.where(np.isfinite(light))
+        if not self.srgb.any():
+            return light
+        curve = ((light.clip(min=0) + 0.055) / 1.055) ** 2.4
+        decoded = curve.where(light > 0.04045, light / _SRGB_SLOPE)
+        return decoded if self.srgb.all() else decoded.where(self.srgb, light)
+
+    def signal(self, counts: xr.Variable) -> xr.Variable:
+        """Give the light in `counts` above the dark frame."""
+        dark = self.image("dark")
+        return self.linear(counts) if dark is None else self.linear(counts) - self.linear(dark)
+
+    def refuse(self, planes: Any, cause: str) -> None:
+        """Raise an error that names the first of the flagged planes, if there is one."""
+        if planes.any():
+            file = self.scene[f"{self.name}_file"].values[planes.values][0]
+            raise SpfusionError(f"{file}: {cause}")
+
+
+def _calibrate_stack(stack: _Stack) -> tuple[dict[str, Any], dict[str, Any]]:
+    shading = _shading(stack)
+    light = stack.signal(stack.counts)
+    light = light if shading is None else light / shading
+    saturated = _saturated(stack)
+    if (valid := stack.image("valid")) is not None:
+        light, saturated = light.where(valid), saturated & valid
+    scale = 1 / stack.level("exposure", 1.0)
+    if stack.has_white:
+        scale = scale / _white_signal(stack, shading)
+    step = stack.level("quantum", float(stack.counts.dtype.kind != "f"))
+    step = step / (stack.white_level - stack.black)
+    step = step.where(~stack.srgb, step / _SRGB_SLOPE)
+    full = stack.linear(stack.level("ceiling", stack.white_level))
+    name = stack.name
+    images = {name: light if (scale == 1).all() else light * scale, f"{name}_saturated": saturated}
+    return images, {f"{name}_step": step * scale, f"{name}_full": full * scale}
+
+
+def _saturated(stack: _Stack) -> xr.Variable:
+    if (flags := stack.image("saturated")) is not None:
+        return flags.astype(bool)
+    dtype = stack.counts.dtype
+    declared = f"{stack.name}_white_level" in stack.scene.variables
+    level = stack.level("saturation", stack.white_level if declared else saturation_level(dtype))
+    return (stack.counts >= level) & np.isfinite(stack.counts)
+
+
+def _shading(stack: _Stack) -> xr.Variable | None:
+    """Give each pixel's sensitivity over its plane's mean."""
+    # A white reference that fills the frame is a flat field too, and the better one.
+    key = "white" if stack.image("white") is not None and stack.region is None else "flat"
+    if (counts := stack.image(key)) is None:
+        return None
+    light = stack.signal(counts)
+    mean = _mean(light)
+    stack.refuse(~(mean > 0), f"its {key} frame is no brighter than dark")
+    shading = light / mean
+    return shading.where(shading > _DEAD_SHADING)
+
+
+def _mean(light: xr.Variable) -> xr.Variable:
+    totals = xr.Dataset(
+        {"sum": light.sum(("y", "x"), dtype=np.float64), "count": light.count(("y", "x"))}
+    ).compute()
+    return (totals["sum"] / totals["count"].clip(min=1)).variable.astype(np.float32)
+
+
+def _white_signal(stack: _Stack, shading: xr.Variable | None) -> xr.Variable:
+    """Give the signal per unit of exposure that stands for a reflectance of 1."""
+    frame = stack.image("white")
+    counts = stack.counts if frame is None else frame
+    light = stack.signal(counts)
+    clipped = counts >= stack.level("saturation", saturation_level(counts.dtype))
+    if frame is None:
+        clipped, valid = _saturated(stack), stack.image("valid")
+        light = light if valid is None else light.where(valid)
+    if stack.region is not None:
+        window = _window(stack.region, light.sizes["x"], light.sizes["y"])
+        light, clipped = (light if shading is None else light / shading)[window], clipped[window]
+    level = _mean(light)
+    stack.refuse(~(level > 0), "its white reference is no brighter than dark")
+    stack.refuse(_mean(clipped) > 0.05, "its white reference is saturated; expose it for less")
+    level = level / stack.level("white_exposure", stack.level("exposure", 1.0))
+    if stack.name == "polarized":
+        # A polarizer passes half of S0. One level for all angles leaves DoLP as measured.
+        level = 2 * level.mean("angle")
+    return level / stack.level("white_reflectance", 1.0)
+
+
+def _window(region: list[int], frame_width: int, frame_height: int) -> dict[str, slice]:
+    column, row, width, height = region
+    if column + width > frame_width or row + height > frame_height:
+        raise SpfusionError(
+            f"white_region {list(region)} (column, row, width, height) reaches past the "
+            f"{frame_width}x{frame_height} frame"
+        )
+    return {"y": slice(row, row + height), "x": slice(column, column + width)}
+
+
+def _true_angles(scene: xr.Dataset) -> xr.Variable:
+    sign = -1 if scene.attrs.get("polarizer_direction") == "clockwise" else 1
+    return xr.Variable("angle", scene.attrs.get("polarizer_zero", 0) + sign * scene["angle"].values)
