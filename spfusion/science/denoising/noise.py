@@ -1,0 +1,145 @@
+"""Measuring the frames' noise against intensity and against spatial frequency.
+
+Noise is read from a witness: a combination of the frames that the scene does not enter. It is read
+only in the blocks where the frames' mean is flattest. That mean's noise is independent of the
+witness's, so the choice avoids texture, edges and glitter without favouring quiet blocks.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from spfusion.science import quality
+from spfusion.science.denoising.transforms import PATCH, dct_matrix
+from spfusion.science.polarimetry import analyser_basis, mix
+
+_BLOCKS_A_SIDE = 80
+#: Intensity bins, as quantiles of the blocks. Dark pixels have the noisiest DoLP.
+_BIN_EDGES = np.array([0, 0.01, 0.03, 0.08, 0.16, 0.28, 0.42, 0.56, 0.7, 0.82, 0.92, 0.98, 1])
+_LEAST_BLOCKS = 24
+_FLAT_SHARE = 1 / 3
+#: The intensities at which noise is tabulated, over the brightest block's: half-stops and black.
+_LEVELS = np.append(0, 2 ** (np.arange(-22, 1) / 2))
+#: Noise-free data is given this much noise, over the brightest block, to stay within float32.
+_LEAST_SIGMA = 1e-5
+#: A bin with more variance than this many times the trend of all bins holds glitter or motion.
+_MOST_OVER_TREND = 1.5
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise of one polarizer frame."""
+
+    intensity: np.ndarray
+    """(band, level): ascending intensities."""
+    sigma: np.ndarray
+    """(band, level): the standard deviation of a pixel at each."""
+    spectrum: np.ndarray
+    """(channel, 8, 8): the variance of each DCT coefficient, over sigma squared. It is 1 for white
+    noise. Channels are the DCT across bands: luminance, then colour differences."""
+
+
+def estimate_noise(registered: xr.Dataset) -> Noise:
+    """Measure the noise of ``polarized`` on a fixed sample of its blocks."""
+    blocks = sample_blocks(registered["polarized"], registered["quality"]).astype(float)
+    steps = count_sizes(registered)
+    means = blocks.mean(axis=(2, 3, 4))
+    tops = np.maximum(means.max(axis=1, initial=1e-12), steps)
+    intensity = tops[:, None] * _LEVELS
+    least = np.maximum(steps**2 / 12, (_LEAST_SIGMA * tops) ** 2)[:, None]
+    if not blocks.size:
+        return Noise(intensity, np.sqrt(least + 0 * intensity), np.ones((len(tops), PATCH, PATCH)))
+
+    dct = dct_matrix(PATCH)
+    planes = dct @ mix(analyser_basis(registered), blocks) @ dct.T
+    texture = _energy(planes[:, :, 0]).sum(axis=0)
+    witness = _witness(planes, texture)
+    curves = zip(intensity, means, _energy(witness), strict=True)
+    variance = np.maximum([_variance_curve(*curve, texture) for curve in curves], least)
+    expected = np.array([np.interp(*band) for band in zip(means, intensity, variance, strict=True)])
+    spectrum = _spectrum(witness / np.sqrt(expected)[..., None, None], texture / expected.sum(0))
+    return Noise(intensity, np.sqrt(variance), spectrum)
+
+
+def count_sizes(registered: xr.Dataset) -> np.ndarray:
+    """Give the size of one raw count in each polarized band, or 0 for float data."""
+    if "polarized_step" in registered.coords:
+        return registered["polarized_step"].values.max(axis=1)
+    return np.zeros(registered.sizes["band"])
+
+
+def sample_blocks(images: xr.DataArray, flags: xr.DataArray) -> np.ndarray:
+    """Load the unflagged 8x8 blocks of a grid over (band, plane, y, x) `images`.
+
+    The result is (band, block, plane, 8, 8). The grid depends on the images' size alone.
+    """
+    grid = {name: _block_pixels(images.sizes[name]) for name in ("y", "x")}
+    sample = xr.Dataset({"images": images.variable, "flags": flags.variable}).isel(grid).compute()
+    pixels = np.where(sample["flags"].values & quality.UNFIT, np.nan, sample["images"].values)
+    rows, columns = (len(index) // PATCH for index in grid.values())
+    blocks = pixels.reshape(*images.shape[:2], rows, PATCH, columns, PATCH)
+    blocks = blocks.transpose(0, 2, 4, 1, 3, 5)
+    return blocks[:, np.isfinite(blocks).all(axis=(0, 3, 4, 5))]
+
+
+def _block_pixels(length: int) -> np.ndarray:
+    # An odd stride meets every phase of a mosaic or of JPEG's blocks.
+    stride = max(5, -(-length // _BLOCKS_A_SIDE) | 1)
+    return (np.arange(0, length - PATCH + 1, stride)[:, None] + np.arange(PATCH)).ravel()
+
+
+def _energy(spectra: np.ndarray) -> np.ndarray:
+    """Give the variance of each block's pixels from its DCT."""
+    return (spectra.reshape(*spectra.shape[:-2], -1)[..., 1:] ** 2).mean(axis=-1)
+
+
+def _flattest(blocks: np.ndarray, texture: np.ndarray) -> np.ndarray:
+    return blocks[np.argsort(texture[blocks])[: int(np.ceil(_FLAT_SHARE * len(blocks)))]]
+
+
+def _witness(planes: np.ndarray, texture: np.ndarray) -> np.ndarray:
+    """Give the (band, block, 8, 8) spectra of the plane that holds least of the scene.
+
+    A fourth angle gives planes that Malus's law leaves empty. Any angles give the polarized plane
+    at right angles to the block's own polarization, which only a changing AoLP enters.
+    """
+    turn = np.arctan2(planes[:, :, 2, :1, :1], planes[:, :, 1, :1, :1])
+    across = planes[:, :, 2] * np.cos(turn) - planes[:, :, 1] * np.sin(turn)
+    flat = _flattest(np.arange(len(texture)), texture)
+    candidates = [across, *np.moveaxis(planes[:, :, 3:], 2, 0)]
+    return min(candidates, key=lambda plane: np.median(_energy(plane[:, flat]).sum(axis=0)))
+
+
+def _variance_curve(
+    levels: np.ndarray, means: np.ndarray, energy: np.ndarray, texture: np.ndarray
+) -> np.ndarray:
+    """Give the variance at `levels`: as measured between the bins, along their trend beyond."""
+    cuts = np.unique(np.round(_BIN_EDGES * len(means) / _LEAST_BLOCKS).astype(int))[1:-1]
+    bins = [_flattest(part, texture) for part in np.split(np.argsort(means), cuts * _LEAST_BLOCKS)]
+    centres, measured = np.array([np.median([means[i], energy[i]], axis=1) for i in bins]).T
+    gain = _gain(centres, measured)
+    trend = gain * centres + max(np.median(measured - gain * centres), 0)
+    measured = np.minimum(measured, _MOST_OVER_TREND * trend.clip(measured.min()))
+    beyond = gain * (levels - levels.clip(centres[0], centres[-1]))
+    return np.maximum(np.interp(levels, centres, measured) + beyond, measured.min() / 4)
+
+
+def _gain(centres: np.ndarray, variances: np.ndarray) -> float:
+    """Give the median slope between bins, held to what shot noise can do."""
+    rise, run = (values[:, None] - values for values in (variances, centres))
+    slopes = rise[run > 0] / run[run > 0]
+    steepest = 2 * np.median(variances / centres.clip(1e-12))
+    return float(np.clip(np.median(slopes), 0, steepest)) if slopes.size else 0.0
+
+
+def _spectrum(witness: np.ndarray, texture: np.ndarray) -> np.ndarray:
+    """Give `Noise.spectrum` from a witness that has unit variance in every band."""
+    flat = witness[:, _flattest(np.arange(len(texture)), texture)]
+    energy = _energy(flat).mean(axis=0)
+    typical = flat[:, energy <= 3 * np.median(energy)]
+    spectrum = (np.tensordot(dct_matrix(len(flat)), typical, axes=1) ** 2).mean(axis=1)
+    # A block's mean also holds the frames' differences in gain, which are not noise.
+    spectrum[:, 0, 0] = (spectrum[:, 0, 1] + spectrum[:, 1, 0]) / 2
+    # What the witness does not show is rounding, and white.
+    return (spectrum + max(1 - spectrum.mean(), 0)).clip(1e-3)
