@@ -1,0 +1,59 @@
+"""Bringing every frame onto the reference frame's grid, cropped to what all of them cover."""
+
+import xarray as xr
+
+from spfusion.errors import SpfusionError
+from spfusion.science.registration.chain import locate_frames, locate_in_place
+from spfusion.science.registration.crop import bounding_box, common_window, content_box
+from spfusion.science.registration.exposures import list_exposures, list_planes
+from spfusion.science.registration.warp import margins, warp_scene
+from spfusion.settings.register import RegisterSettings
+
+
+def register(calibrated: xr.Dataset, settings: RegisterSettings | None = None) -> xr.Dataset:
+    """Align the frames of a calibrated scene and crop them.
+
+    Frames are located at once, a few at a time; the pixels of a lazy scene stay lazy. If no frame
+    of ``polarized`` or of ``spectral`` has to move, that variable keeps its exact values.
+
+    Returns
+    -------
+    Dataset
+        ``polarized`` and ``spectral`` on the cropped reference grid, and ``quality`` with the
+        no-data and saturated flags. The attribute ``window`` is the crop as ``[column, row,
+        width, height]``, and ``frames`` gives each plane's ``matrix`` from the reference frame.
+
+    Raises
+    ------
+    SpfusionError
+        If a frame has detail that matches no other frame, or the frames share no area.
+    """
+    settings = settings or RegisterSettings()
+    exposures = list_exposures(calibrated)
+    if settings.enabled and len(exposures) > 1:
+        matrices, spans = locate_frames(exposures, settings.method)
+    else:
+        matrices, spans = locate_in_place(exposures)
+
+    # A map's no-data is its footprint, not a border left by aligning it.
+    on_a_map = calibrated.attrs.keys() & {"crs", "gcps"}
+    boxes = {file: (bounding_box if on_a_map else content_box)(spans[file]) for file in matrices}
+    planes = list_planes(calibrated)
+    window = common_window(
+        [boxes[plane.file] for plane in planes],
+        [matrices[plane.file] for plane in planes],
+        margins(planes, matrices),
+    )
+    smallest = min(boxes, key=lambda file: boxes[file].width * boxes[file].height)
+    if not boxes[smallest].width:
+        raise SpfusionError(f"{smallest} has no data: every pixel is the no-data value")
+    if min(window.width, window.height) < 1:
+        raise SpfusionError(f"{smallest} and the other frames have no area with data in common")
+
+    frames = [
+        {"file": p.file, "angle": p.angle, "band": p.band, "matrix": matrices[p.file].tolist()}
+        for p in planes
+    ]
+    return warp_scene(calibrated, matrices, window).assign_attrs(
+        window=[window.left, window.top, window.width, window.height], frames=frames
+    )

@@ -1,0 +1,97 @@
+"""Finding a frame to within a pixel of its thumbnail, and judging whether it was found.
+
+Both correlate the frames' edge directions. Directions are doubled, so an edge from dark to light
+equals one from light to dark.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from spfusion.science.registration.geometry import magnification, similarity
+from spfusion.science.registration.pyramid import Pyramid, to_frame
+
+#: The largest shift that is searched, as a share of the frame.
+_LARGEST_SHIFT = 0.25
+
+
+class Agreement(NamedTuple):
+    """The correlation of two frames' edges, and its multiple of the chance correlation."""
+
+    correlation: float
+    significance: float
+
+
+class Correlator:
+    """Correlates a thumbnail of the reference frame with views of another frame."""
+
+    def __init__(self, reference: Pyramid, moving: Pyramid, pixels: int) -> None:
+        self.moving = moving
+        self.level = reference.level_within(pixels)
+        self.thumbnail = reference.levels[self.level]
+        self.reach = np.ceil(np.multiply(self.thumbnail.shape, _LARGEST_SHIFT)).astype(int)
+        self.padded = [cv2.getOptimalDFTSize(int(n)) for n in self.thumbnail.shape + self.reach]
+        self.spectrum = self._spectrum(self.thumbnail)
+
+    def best_of(self, guesses: Sequence[np.ndarray]) -> np.ndarray:
+        """Shift each guessed matrix to its peak, and give the one whose peak is highest."""
+        return max(map(self._peak, guesses), key=lambda peak: peak[0])[1]
+
+    def agreement(self, matrix: np.ndarray) -> Agreement:
+        """Compare the correlation at `matrix` with that at other shifts."""
+        surface = self._surface(matrix)
+        correlation = float(surface[tuple(self.reach)])
+        return Agreement(correlation, correlation / max(1.25 * np.abs(surface).mean(), 1e-6))
+
+    def _peak(self, guess: np.ndarray) -> tuple[float, np.ndarray]:
+        rows, columns = (np.linspace(-1, 1, 2 * n + 1) for n in self.reach)
+        # Along a straight edge, or on a repeating pattern, the smallest shift wins.
+        surface = self._surface(guess) * (1 - 0.2 * np.hypot(rows[:, None], columns))
+        peak = np.unravel_index(surface.argmax(), surface.shape)
+        shift = (peak - self.reach)[::-1] * 2**self.level
+        return surface[peak], guess @ similarity(shift=shift)
+
+    def _surface(self, matrix: np.ndarray) -> np.ndarray:
+        """Give the correlation at every shift within reach, with no shift in the middle."""
+        level = matching_level(self.moving, matrix, self.level)
+        view = cv2.warpPerspective(
+            self.moving.levels[level],
+            np.linalg.inv(to_frame(level)) @ matrix @ to_frame(self.level),
+            self.thumbnail.shape[::-1],
+            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+            borderValue=np.nan,
+        )
+        product = cv2.mulSpectrums(self._spectrum(view), self.spectrum, 0, conjB=True)
+        surface = cv2.idft(product, flags=cv2.DFT_SCALE)[..., 0]
+        rows, columns = (np.arange(-n, n + 1) for n in self.reach)
+        return surface[rows][:, columns]
+
+    def _spectrum(self, image: np.ndarray) -> np.ndarray:
+        padded = np.zeros((*self.padded, 2), np.float32)
+        padded[: image.shape[0], : image.shape[1]] = _edge_directions(image)
+        return cv2.dft(padded)
+
+
+def matching_level(moving: Pyramid, matrix: np.ndarray, level: int) -> int:
+    """Give the level of `moving` whose pixels are as large as those of the reference's `level`."""
+    return int(np.clip(level + round(np.log2(magnification(matrix))), 0, len(moving.levels) - 1))
+
+
+def _edge_directions(image: np.ndarray) -> np.ndarray:
+    """Give the doubled gradient direction as ``(y, x, 2)``, faded where weak, with unit norm."""
+    dx, dy = cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
+    missing = ~np.isfinite(dx + dy)
+    missing[[0, -1]] = missing[:, [0, -1]] = True
+    dx[missing] = dy[missing] = 0
+    energy = dx * dx + dy * dy
+    # The mean is taken twice so that a few glints do not set the scale.
+    typical = np.minimum(energy, 8 * energy.mean()).mean()
+    weight = 1 / (energy + typical + np.finfo(np.float32).tiny)
+    field = cv2.merge([(dx * dx - dy * dy) * weight, 2 * dx * dy * weight])
+    # Shading and the grain of a texture point one way over large areas, in any two pictures.
+    cover = cv2.blur((~missing).astype(np.float32), (9, 9)).clip(1e-3)
+    field -= cv2.blur(field, (9, 9)) / cover[..., None]
+    field[missing] = 0
+    return field / max(cv2.norm(field), 1e-6)
