@@ -23,6 +23,8 @@ class Definition(Section):
     """Seconds after its last change at which a capture that still lacks frames fails."""
     scheduler: str | None = None
     """The address of a Dask scheduler. By default, threads on this machine."""
+    share_basis: bool = False
+    """Give every scene the colours of the catalog's first, kept as `basis.json` at its root."""
     settings: Settings = Field(default_factory=Settings)
     """The settings of every capture."""
 

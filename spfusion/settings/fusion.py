@@ -36,5 +36,5 @@ class SegmentSettings(Section):
     """A file from `spfusion learn`. Without one, pixels are clustered."""
     classes: int | None = Field(None, ge=1, le=32)
     """The number of clusters. By default, as many as the scene shows."""
-    materials: dict[str, Material] = Field(default_factory=dict, max_length=254)
+    materials: dict[str, Material] = Field(default_factory=dict, max_length=200)
     """Materials that give the clusters their names and colours."""

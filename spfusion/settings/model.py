@@ -18,7 +18,8 @@ Product = Literal[
     "capture", "aligned", "mfi", "classes", "cpi", "csi", "cii", "dolp", "aolp", "quality",
     "stokes", "confidence",
 ]  # fmt: skip
-DEFAULT_PRODUCTS = tuple(name for name in get_args(Product) if name not in ("stokes", "confidence"))
+PRODUCTS = get_args(Product)
+DEFAULT_PRODUCTS = tuple(name for name in PRODUCTS if name not in ("stokes", "confidence"))
 
 PAPER = {
     "register": {"method": "features"},

@@ -42,7 +42,7 @@ def simulate(
         ``aolp`` (from the polarizer's own zero), ``spectral`` and ``moved``, and the ``matrix``
         from the reference to each ``frame``, polarizer frames first. Attributes hold the conditions.
     """
-    layout, exposure = np.random.default_rng(seed).spawn(2)
+    exposure, layout = np.random.default_rng(seed).spawn(2)
     conditions = replace(Conditions.draw(layout), **overrides)
     camera = _Camera(size, conditions, exposure)
     surfaces = lay_out(camera.world_shape, conditions, layout)

@@ -1,0 +1,6 @@
+"""``python -m spfusion``."""
+
+from spfusion.cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Fusing the CPI, CSI and CII into the Multimodal Fusion Image by PCA."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+from pydantic import BaseModel
+
+from spfusion.science.jit import kernel
+from spfusion.science.strips import map_strips
+
+CHANNELS = ("cpi", "csi", "cii")
+
+_TAILS = 0.5, 99.5
+# An input that varies by less than this share of its natural size is flat: standardising it
+# would only turn its noise into colour.
+_FLAT = 0.02
+# Nor is a component stretched beyond this many standard units across the 8 bits.
+_LEAST_SPAN = 1.5
+# Loadings point along these weights. They are unequal because standardised inputs often tie.
+_ORIENTATION = np.array([1.0, 0.61, 0.23])
+
+
+class Projection(BaseModel, frozen=True, allow_inf_nan=False):
+    """The linear map from the inputs to colour.
+
+    Component ``k`` is ``loadings[k] @ ((inputs - centre) / scale)``, and runs from ``low[k]`` to
+    ``high[k]`` across red, green or blue. ``ranges`` holds what each input spans.
+    """
+
+    channels: list[Literal["cpi", "csi", "cii"]]
+    ranges: dict[str, tuple[float, float]]
+    centre: list[float]
+    scale: list[float]
+    loadings: list[list[float]]
+    explained_variance: list[float]
+    low: list[float]
+    high: list[float]
+
+
+def fit_projection(sample: xr.Dataset, scaling: str = "robust") -> Projection:
+    """Find the principal components of the sampled CPI, CSI and CII, or of those that exist."""
+    channels = [name for name in CHANNELS if name in sample]
+    values = np.stack([sample[name].values for name in channels], axis=1).astype(float)
+    if scaling == "robust":
+        # Clipping keeps a glint from steering the components.
+        fitted = values.clip(*np.percentile(values, _TAILS, axis=0))
+        sizes = [1 if name == "cpi" else np.abs(sample["cii"].values).mean() for name in channels]
+        scale = np.maximum(fitted.std(axis=0), _FLAT * np.array(sizes))
+    else:
+        fitted, scale = values, np.ptp(values, axis=0)
+    centre, scale = fitted.mean(axis=0), np.where(scale > 0, scale, 1)
+
+    standard = (fitted - centre) / scale
+    variances, vectors = np.linalg.eigh(standard.T @ standard / len(standard))
+    variances, loadings = variances[::-1].clip(0), vectors.T[::-1]
+    loadings = loadings * np.copysign(1, loadings @ _ORIENTATION[: len(channels)])[:, None]
+
+    components = (values - centre) / scale @ loadings.T
+    tails, least_span = (_TAILS, _LEAST_SPAN) if scaling == "robust" else ((0, 100), 1e-6)
+    low, high = np.percentile(components, tails, axis=0)
+    padding = (least_span - (high - low)).clip(0) / 2
+    return Projection(
+        channels=channels,  # type: ignore[arg-type]
+        ranges={name: (v.min(), v.max()) for name, v in zip(channels, fitted.T, strict=True)},
+        centre=centre.tolist(),
+        scale=scale.tolist(),
+        loadings=loadings.tolist(),
+        explained_variance=(variances / (variances.sum() or 1)).tolist(),
+        low=(low - padding).tolist(),
+        high=(high + padding).tolist(),
+    )
+
+
+def fuse(features: xr.Dataset, projection: Projection) -> xr.DataArray:
+    """Give the 8-bit MFI, whose red, green and blue are the components in order.
+
+    With two inputs blue is mid-grey, and one input gives a grey picture. No data is black.
+    """
+    gain = 255 / np.subtract(projection.high, projection.low)
+    weights = gain[:, None] * projection.loadings / projection.scale
+    affine = np.column_stack([weights, -weights @ projection.centre - gain * projection.low])
+    if len(affine) == 2:
+        affine = np.vstack([affine, [0, 0, 128]])
+    affine = np.broadcast_to(affine, (3, affine.shape[1])).astype(np.float32)
+    inputs = [features[name].data for name in projection.channels]
+    (mfi,) = map_strips(partial(_colour, affine), *inputs, outputs=[((3,), np.uint8)])
+    return xr.DataArray(mfi, {"rgb": ["red", "green", "blue"]}, ("rgb", "y", "x"))
+
+
+def _colour(affine: np.ndarray, *blocks: np.ndarray) -> list[np.ndarray]:
+    return [_project(affine, np.stack(blocks, dtype=np.float32))]
+
+
+@kernel
+def _project(affine: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    count, height, width = inputs.shape
+    colours = np.empty((3, height, width), np.uint8)
+    row = np.empty(width, np.float32)
+    for y in range(height):
+        for colour in range(3):
+            row[:] = affine[colour, count] + np.float32(0.5)
+            for channel in range(count):
+                weight = affine[colour, channel]
+                for x in range(width):
+                    row[x] += weight * inputs[channel, y, x]
+            for x in range(width):
+                # NaN fails the comparison.
+                colours[colour, y, x] = min(row[x], np.float32(255)) if row[x] > 0 else 0
+    return colours

@@ -1,0 +1,104 @@
+"""Processing the captures that need it, side by side, each failing alone."""
+
+import errno
+import logging
+import threading
+import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from spfusion.errors import SpfusionError, one_line
+from spfusion.settings import Settings
+from spfusion.settings.definition import Definition
+from spfusion.steps.job import Job
+from spfusion.steps.ledger import Ledger
+from spfusion.steps.outcome import Outcome, State, skipped_products
+from spfusion.steps.priors import Priors
+from spfusion.steps.publish import build, publish
+from spfusion.steps.watcher import Watcher
+from spfusion.steps.workers import Step, Workers, open_workers
+from spfusion.storage.captures.capture import Capture
+from spfusion.storage.claims import claim
+
+_RETRY_SECONDS = 1, 3
+_LASTING = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS
+
+log = logging.getLogger(__name__)
+
+
+def process_batch(
+    captures: list[Capture], definition: Definition, ledger: Ledger, watcher: Watcher, force: bool
+) -> list[Outcome]:
+    """Process captures and give their outcomes, in order."""
+    settings = definition.settings
+    priors = Priors.read(settings)
+    with open_workers(definition) as workers, ThreadPoolExecutor(workers.side_by_side) as pool:
+        batch = _Batch(settings, priors, ledger, workers, watcher, force)
+        try:
+            futures = [pool.submit(copy_context().run, batch.process, each) for each in captures]
+            return [future.result() for future in futures]
+        finally:
+            batch.stopping.set()
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    settings: Settings
+    priors: Priors
+    ledger: Ledger
+    workers: Workers
+    watcher: Watcher
+    force: bool
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    def process(self, capture: Capture) -> Outcome:
+        inputs = self.ledger.inputs(capture)
+        try:
+            outcome = self._with_retries(capture)
+        except CancelledError:
+            raise
+        except Exception as error:
+            log.debug("%s failed", capture.source, exc_info=True)
+            # Only a fault of the capture itself is sure to come again.
+            blame = inputs if isinstance(error, SpfusionError) else None
+            outcome = self.ledger.held_up(capture, State.FAILED, one_line(error), blame)
+        self.watcher.finished(capture, outcome)
+        return outcome
+
+    def _with_retries(self, capture: Capture) -> Outcome:
+        for seconds in _RETRY_SECONDS:
+            try:
+                return self._attempt(capture)
+            except OSError as error:
+                if error.errno in _LASTING:
+                    raise
+                self.stopping.wait(seconds)
+        return self._attempt(capture)
+
+    def _attempt(self, capture: Capture) -> Outcome:
+        started, ledger = time.perf_counter(), self.ledger
+        origin, fingerprints = ledger.identify(capture)
+        find = partial(ledger.find, origin, fingerprints, fresh=True)
+        with claim(ledger.catalog, capture.name, origin, find) as (scene, work):
+            if not self.force and ledger.is_current(scene, fingerprints):
+                return ledger.up_to_date(scene, origin)
+            root = ledger.catalog.root
+            job = Job(scene, capture, origin, self.settings, self.priors, fingerprints, root, work)
+            build(job, None if self.force else ledger.known.items.get(scene), self._perform)
+            if ledger.identify(capture) != (origin, fingerprints):
+                raise OSError(
+                    errno.EAGAIN, "its files changed while they were read", capture.source
+                )
+            self.watcher.step("publish", job, partial(publish, job, ledger.catalog))
+            skipped = skipped_products(ledger.catalog.item(scene))
+        outcome = Outcome(scene, State.DONE, skipped, time.perf_counter() - started)
+        return ledger.succeeded(outcome, origin.source)
+
+    def _perform(self, step: Step, job: Job) -> Path:
+        if self.stopping.is_set():
+            raise CancelledError
+        return self.watcher.step(step.__name__, job, partial(self.workers.perform, step, job))

@@ -1,0 +1,55 @@
+"""The steps of one capture. Each reads what earlier ones left, and returns the path it wrote."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+from spfusion.steps import process
+from spfusion.steps.export import write_products
+from spfusion.steps.job import Job
+from spfusion.steps.overview import overview
+from spfusion.storage.captures.reader import read_capture
+from spfusion.storage.scratch import open_index, park, write_index
+from spfusion.storage.zarr_store import open_store, write_store
+
+
+def ingest(job: Job) -> Path:
+    """Store the capture's raw counts and their calibration."""
+    return write_store(read_capture(job.capture), job.staged / "capture.zarr")
+
+
+def align(job: Job) -> Path:
+    """Register the frames, and store the denoised Stokes vector."""
+    scene = open_store(job.staged / "capture.zarr")
+    frames = job.scratch / "frames"
+    registered = park(process.register_frames(scene, job.settings), frames)
+    aligned = process.solve_polarization(registered, job.settings)
+    store = write_store(
+        aligned.merge(overview(registered, job.settings)), job.staged / "aligned.zarr"
+    )
+    shutil.rmtree(frames)
+    return store
+
+
+def dbcst(job: Job) -> Path:
+    """Run DBCS-T on DoLP and AoLP."""
+    aligned = open_store(job.staged / "aligned.zarr")
+    keep = partial(park, scratch=job.scratch)
+    polarization = process.fuse_polarization(aligned, job.settings, job.priors, keep)
+    return write_index(polarization, job.scratch / "polarization.json")
+
+
+def fuse(job: Job) -> Path:
+    """Make the MFI and the class map."""
+    aligned = open_store(job.staged / "aligned.zarr")
+    polarization = open_index(job.scratch / "polarization.json")
+    keep = partial(park, scratch=job.scratch)
+    products = process.fuse_modalities(aligned, polarization, job.settings, job.priors, keep)
+    return write_index(products, job.scratch / "products.json")
+
+
+def export(job: Job) -> Path:
+    """Write the COGs, the metrics, the report and the item."""
+    aligned = open_store(job.staged / "aligned.zarr")
+    write_products(job, open_index(job.scratch / "products.json"), aligned)
+    return job.staged

@@ -1,0 +1,121 @@
+"""A run: find the captures, pass over what needs no work, and process the rest."""
+
+from collections.abc import Callable
+from functools import partial
+
+from spfusion.errors import SpfusionError
+from spfusion.settings.definition import Definition
+from spfusion.steps.index import update_index
+from spfusion.steps.ledger import Ledger, forget_departed
+from spfusion.steps.outcome import Outcome, State
+from spfusion.steps.readiness import reason_to_wait
+from spfusion.steps.watcher import Watcher
+from spfusion.storage.captures.capture import Capture
+from spfusion.storage.captures.discovery import find_captures
+from spfusion.storage.catalog import Catalog
+from spfusion.storage.checksums import signatures
+
+
+def run(
+    definition: Definition,
+    *,
+    force: bool = False,
+    scheduled: bool = False,
+    watcher: Watcher | None = None,
+) -> list[Outcome]:
+    """Bring a catalog up to date with its captures. A capture that fails does so alone.
+
+    Parameters
+    ----------
+    definition
+        The captures, the catalog and the settings.
+    force
+        Redo every stage of every capture.
+    scheduled
+        Wait for captures that are incomplete or still changing, and do not try again those that
+        are broken and unchanged.
+    watcher
+        Is told of each step and each outcome.
+    """
+    if not definition.captures or definition.catalog is None:
+        raise SpfusionError("name the captures and the catalog, as arguments or in the definition")
+    if definition.catalog.resolve() in [path.resolve() for path in definition.captures]:
+        raise SpfusionError(f"{definition.catalog}: the catalog needs a folder of its own")
+    captures = find_captures(definition.captures, definition.settings.capture, [definition.catalog])
+    if not captures and not scheduled:
+        places = ", ".join(map(str, definition.captures))
+        raise SpfusionError(f"{places}: no captures found; `spfusion inspect` shows why")
+    watcher = watcher or Watcher()
+    watcher.found(captures)
+    catalog = Catalog(definition.catalog, create=True)
+    process = partial(_process, catalog, watcher, force, scheduled)
+    try:
+        if definition.share_basis and not definition.settings.fusion.basis:
+            return _with_shared_basis(catalog, definition, captures, process)
+        return process(definition, captures)
+    finally:
+        forget_departed(catalog, definition.captures, captures)
+        update_index(catalog)
+
+
+def _with_shared_basis(
+    catalog: Catalog,
+    definition: Definition,
+    captures: list[Capture],
+    process: Callable[[Definition, list[Capture]], list[Outcome]],
+) -> list[Outcome]:
+    """Take captures one at a time until one gives the catalog its basis, then use that."""
+    shared, outcomes = catalog.root / "basis.json", []
+    while captures and not shared.exists():
+        (outcome,) = process(definition, captures[:1])
+        if outcome.state in (State.DONE, State.UP_TO_DATE):
+            catalog.share_basis(outcome.scene)
+        outcomes, captures = [*outcomes, outcome], captures[1:]
+    if not captures:
+        return outcomes
+    fusion = definition.settings.fusion.model_copy(update={"basis": shared})
+    settings = definition.settings.model_copy(update={"fusion": fusion})
+    return outcomes + process(definition.model_copy(update={"settings": settings}), captures)
+
+
+def _process(
+    catalog: Catalog,
+    watcher: Watcher,
+    force: bool,
+    scheduled: bool,
+    definition: Definition,
+    captures: list[Capture],
+) -> list[Outcome]:
+    ledger = Ledger(catalog, definition)
+    outcomes, to_do = [], []
+    for capture in captures:
+        if outcome := _without_work(capture, definition, ledger, force, scheduled):
+            watcher.finished(capture, outcome)
+            outcomes.append(outcome)
+        else:
+            to_do.append(capture)
+    if to_do:
+        # Only now are the science and its libraries loaded.
+        from spfusion.steps.batch import process_batch
+
+        outcomes += process_batch(to_do, definition, ledger, watcher, force)
+    ledger.save_checksums()
+    return outcomes
+
+
+def _without_work(
+    capture: Capture, definition: Definition, ledger: Ledger, force: bool, scheduled: bool
+) -> Outcome | None:
+    """Give the outcome of a capture that is up to date, not ready or known to be broken."""
+    if not capture.fault and not force and ledger.checksum.remembers(capture.files):
+        origin, fingerprints = ledger.identify(capture)
+        scene = ledger.find(origin, fingerprints, fresh=False)
+        if scene and ledger.is_current(scene, fingerprints):
+            return ledger.up_to_date(scene, origin)
+    if scheduled and not force and (outcome := ledger.still_broken(capture)):
+        return outcome
+    if scheduled and (reason := reason_to_wait(capture, signatures(capture.files), definition)):
+        return ledger.held_up(capture, State.WAITING, reason, None)
+    if capture.fault:
+        return ledger.held_up(capture, State.FAILED, capture.fault, ledger.inputs(capture))
+    return None

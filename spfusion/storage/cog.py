@@ -1,0 +1,134 @@
+"""The one COG writer."""
+
+import errno
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+import xarray as xr
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.windows import Window
+
+from spfusion.science.strips import strip_height
+from spfusion.storage.grid import Grid
+
+_CACHE_MEGABYTES = 64
+_TILE = 256
+
+# The north-up pixel transform looks to rasterio like no transform at all. GDAL does save it.
+warnings.filterwarnings("ignore", "The given matrix is equal to Affine", NotGeoreferencedWarning)
+
+
+@dataclass(frozen=True)
+class Raster:
+    """An image of ``(y, x)`` or ``(band, y, x)``, and how GIS tools should read it."""
+
+    image: xr.DataArray
+    descriptions: Sequence[str]
+    resampling: str = "average"
+    nodata: float | None = None
+    valid: xr.DataArray | None = None
+    units: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    legend: Sequence[Mapping[str, Any]] = ()
+
+
+def write_cog(raster: Raster, grid: Grid, path: Path) -> None:
+    """Write a raster strip by strip to a plain GeoTIFF, then copy that to a COG."""
+    plain = path.with_suffix(".plain.tif")
+    with _as_os_error(path), rasterio.Env(GDAL_CACHEMAX=_CACHE_MEGABYTES << 20):
+        _write_plain(raster, grid, plain)
+        if plain.stat().st_size < raster.image.nbytes:
+            raise RasterioError("the file was cut short")
+        rasterio.shutil.copy(
+            plain,
+            path,
+            driver="COG",
+            compress="deflate",
+            level=1,
+            predictor="no"
+            if raster.resampling == "nearest" and raster.image.dtype == "u1"
+            else "yes",
+            blocksize=_TILE,
+            overview_resampling=raster.resampling,
+            bigtiff="if_safer",
+        )
+    plain.unlink()
+    if raster.legend:
+        _write_class_names(raster.legend, path)
+
+
+def _write_plain(raster: Raster, grid: Grid, path: Path) -> None:
+    image = raster.image if raster.image.ndim == 3 else raster.image.expand_dims("band")
+    count, height, width = image.shape
+    place = {"gcps": list(grid.gcps)} if grid.gcps else {"transform": grid.transform}
+    with rasterio.open(
+        path,
+        "w",
+        "GTiff",
+        width,
+        height,
+        count,
+        dtype=image.dtype,
+        nodata=raster.nodata,
+        crs=grid.crs or rasterio.CRS(),
+        tiled=True,
+        blockxsize=_TILE,
+        blockysize=_TILE,
+        bigtiff="if_safer",
+        **place,
+    ) as file:
+        file.descriptions = tuple(raster.descriptions)
+        file.units = (raster.units,) * count
+        file.update_tags(**raster.tags)
+        if raster.legend:
+            colours = {c["code"]: (*bytes.fromhex(c["colour"][1:]), 255) for c in raster.legend}
+            file.write_colormap(1, {0: (0, 0, 0, 0)} | colours)
+        step = strip_height(width)
+        for top in range(0, height, step):
+            window = Window(0, top, width, min(step, height - top))
+            file.write(_read_rows(image, window), window=window)
+            if raster.valid is not None:
+                file.write_mask(_read_rows(raster.valid, window), window=window)
+
+
+def _read_rows(image: xr.DataArray, window: Window) -> np.ndarray:
+    rows = image.variable[..., window.toslices()[0], :]
+    return rows.compute(scheduler="synchronous").values
+
+
+def _write_class_names(legend: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """Write the sidecar in which GDAL, and so QGIS, looks for class names."""
+    names = {entry["code"]: entry["name"] for entry in legend}
+    root = ElementTree.Element("PAMDataset")
+    band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
+    categories = ElementTree.SubElement(band, "CategoryNames")
+    for code in range(max(names) + 1):
+        ElementTree.SubElement(categories, "Category").text = names.get(code, "")
+    ElementTree.ElementTree(root).write(f"{path}.aux.xml", encoding="utf-8")
+
+
+@contextmanager
+def _as_os_error(path: Path) -> Iterator[None]:
+    """GDAL reports a full disk only as a failed write, or not at all."""
+    try:
+        yield
+    except (RasterioError, CPLE_BaseError) as error:
+        _require_space(path)
+        raise OSError(errno.EIO, str(error), str(path)) from error
+    _require_space(path)
+
+
+def _require_space(path: Path) -> None:
+    if shutil.disk_usage(path.parent).free < 1 << 20:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
