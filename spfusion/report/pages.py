@@ -1,0 +1,38 @@
+"""Filling in the page templates, which escape every value."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill in one of this package's templates."""
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Write a page. A file name's bytes that are not UTF-8 become question marks."""
+    path.write_text(render(template, **values), encoding="utf-8", errors="replace")
+
+
+def _number(value: float | None, style: str = ".3g") -> str:
+    """Format a number, with no sign on a rounded zero and a dash for a missing value."""
+    if value is None or not math.isfinite(value):
+        return "\N{EN DASH}"
+    return format(value, f"z{style}").replace("-", "\N{MINUS SIGN}")
+
+
+def _moment(stamp: str | None) -> str:
+    """Shorten a STAC time, which is in UTC, to the minute."""
+    return f"{stamp[:10]} {stamp[11:16]} UTC" if stamp else ""
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"number": _number, "moment": _moment}
