@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from spfusion.settings.section import Section, UserPath
 
@@ -31,7 +31,7 @@ class SpectralSettings(Section):
 
     pair: tuple[str, str] | None = None
     """Two bands, by name or in nm; the CSI is the first minus the second."""
-    spectra: dict[str, SpectrumFile] = {}
+    spectra: dict[str, SpectrumFile] = Field(default_factory=dict)
     """A curve per material, from which the pair that best separates them is chosen."""
     whiteboard: SpectrumFile | None = None
     """The curve of a white reference under the same light, by which the others are divided."""

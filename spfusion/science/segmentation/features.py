@@ -1,0 +1,107 @@
+"""What a learned segmenter looks at: calibrated values only, so that it carries between scenes."""
+
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from pydantic import BaseModel, ConfigDict
+
+from spfusion.errors import SpfusionError
+from spfusion.science.strips import Array
+
+#: The planes that a polarizer adds after the bands. Only the first is a brightness.
+POLARIZATION = "s0", "q", "u", "dolp"
+#: No pixel's class depends on pixels further away than this.
+REACH = 32
+
+
+class Band(BaseModel):
+    """A spectral image's label, and its centre and width in nm where they are known."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    label: str
+    wavelength: float | None
+    width: float | None
+
+    def __str__(self) -> str:
+        plain = self.wavelength is None or self.label.endswith("nm")
+        return self.label if plain else f"{self.label} ({self.wavelength:g} nm)"
+
+    def distance(self, other: "Band") -> float:
+        """Give how far apart two centres lie, in half widths. Past 1 they are different bands."""
+        if self.wavelength is None or other.wavelength is None:
+            return 0 if self.label == other.label else np.inf
+        # A band known only by its name has a nominal centre, so a shared name gets more room.
+        pick = max if self.label == other.label else min
+        width = pick(self.width or 1, other.width or 1)
+        return abs(self.wavelength - other.wavelength) / (width / 2)
+
+
+class Inputs(BaseModel):
+    """The bands, polarization and units that a model was learned from."""
+
+    model_config = ConfigDict(frozen=True)
+
+    bands: tuple[Band, ...]
+    polarized: bool
+    units: str
+
+    @classmethod
+    def of(cls, products: xr.Dataset) -> Self:
+        """Describe everything that a scene offers."""
+        bands = []
+        if "images" in products:
+            described = (products[f"image_{key}"].values for key in ("band", "wavelength", "width"))
+            bands = [
+                Band(label=str(label), wavelength=_known(wavelength), width=_known(width))
+                for label, wavelength, width in zip(*described, strict=True)
+            ]
+        return cls(bands=tuple(bands), polarized="dolp" in products, units=products.attrs["units"])
+
+    def __str__(self) -> str:
+        names = [*map(str, self.bands), *["polarization"] * self.polarized]
+        return f"{', '.join(names)} in {self.units}"
+
+    @property
+    def brightnesses(self) -> int:
+        """The number of leading planes that scale with the light."""
+        return len(self.bands) + self.polarized
+
+    @property
+    def count(self) -> int:
+        """The number of planes."""
+        return len(self.bands) + self.polarized * len(POLARIZATION)
+
+    def planes(self, products: xr.Dataset) -> list[Array]:
+        """Pick the (y, x) planes from a scene, which may have more, in the model's order."""
+        offered = self.of(products)
+        places = [_find(band, offered.bands) for band in self.bands]
+        found = len(set(places) - {None}) == len(places) and offered.polarized >= self.polarized
+        if not found or offered.units != self.units:
+            raise SpfusionError(f"the model needs {self}, but this capture has {offered}")
+        bands = [products["images"].isel(image_band=place).data for place in places]
+        return bands + [products[name].data for name in POLARIZATION if self.polarized]
+
+
+def compress(planes: np.ndarray, knees: np.ndarray) -> np.ndarray:
+    """Take the brightnesses of ``(..., plane, y, x)`` to a scale on which ratios are differences.
+
+    The scale is logarithmic above each plane's knee and linear below it, where noise would
+    otherwise swell.
+    """
+    features = planes.astype(np.float32)
+    bright = features[..., : len(knees), :, :]
+    np.arcsinh(bright / knees[:, None, None], out=bright)
+    return features
+
+
+def _known(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _find(band: Band, offered: tuple[Band, ...]) -> int | None:
+    ranks = [
+        (other.label != band.label, band.distance(other), n) for n, other in enumerate(offered)
+    ]
+    return min((rank for rank in ranks if rank[1] <= 1), default=[None])[-1]
