@@ -51,17 +51,19 @@ def select_pair(
     return labels[high], labels[low]
 
 
-def spectral_contrast(images: xr.DataArray, pair: tuple[str, str], scale: str) -> xr.DataArray:
+def spectral_contrast(
+    images: xr.DataArray, pair: tuple[str, str], units: str, scale: str = "calibrated"
+) -> xr.DataArray:
     """Give the CSI: the first band minus the second, signed.
 
-    It keeps the bands' units, unless `scale` is ``maximum``, which divides by its maximum.
+    It keeps the bands' `units`, unless `scale` is ``maximum``, which divides by its maximum.
     """
     first, second = (images.sel(image_band=band, drop=True) for band in pair)
     csi = first - second
     if scale == "maximum":
         # A scene with no positive contrast must not change sign.
-        csi = csi / (abs(float(csi.max())) or 1.0)
-    return csi.assign_attrs(pair=list(pair))
+        csi, units = csi / (abs(float(csi.max())) or 1.0), "fraction of maximum"
+    return csi.assign_attrs(pair=list(pair), units=units)
 
 
 def intensity(maps: xr.Dataset, images: xr.DataArray | None) -> xr.DataArray:

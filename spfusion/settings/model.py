@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, model_validator
 
@@ -11,7 +11,7 @@ from spfusion.settings.fusion import FusionSettings, SegmentSettings
 from spfusion.settings.network import NetworkSettings
 from spfusion.settings.polarization import DenoiseSettings, PolarizationSettings
 from spfusion.settings.register import RegisterSettings
-from spfusion.settings.section import Section
+from spfusion.settings.section import COMMAS, Section
 from spfusion.settings.spectral import SpectralSettings
 
 Product = Literal[
@@ -45,7 +45,7 @@ class Settings(Section):
 
     preset: Literal["default", "paper"] = "default"
     """`paper` sets the keys below to follow the paper to the letter. Keys you give still win."""
-    products: tuple[Product, ...] = DEFAULT_PRODUCTS
+    products: Annotated[tuple[Product, ...], COMMAS] = DEFAULT_PRODUCTS
     """The stores and rasters to write. `stokes` and `confidence` are extra."""
     capture: CaptureSettings = Field(default_factory=CaptureSettings)
     register: RegisterSettings = Field(default_factory=RegisterSettings)

@@ -28,6 +28,14 @@ def _locate(value: Any, info: ValidationInfo) -> Any:
 UserPath = Annotated[Path, BeforeValidator(_locate)]
 
 
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+#: Lets a list be typed as `a,b`, which a shell passes on more easily than `[a, b]`.
+COMMAS = BeforeValidator(_split)
+
+
 class Section(BaseModel):
     """A frozen group of settings in which an unknown key is an error."""
 
@@ -42,7 +50,9 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _suggest_nearest_key(cls, values: Any) -> Any:
+    def _check_keys(cls, values: Any) -> Any:
+        if values is None:  # In YAML, a heading with nothing under it.
+            return {}
         known = list(cls.model_fields)
         for key in values if isinstance(values, Mapping) else ():
             if key not in known:

@@ -30,7 +30,7 @@ def write_products(job: Job, products: xr.Dataset, aligned: xr.Dataset) -> None:
     products = products.assign_attrs(name=job.capture.name)
     rasters = {
         name: raster
-        for name, raster in _rasters(products, aligned, job.settings.spectral.scale)
+        for name, raster in _rasters(products, aligned)
         if name in job.settings.products
     }
     grid = Grid.of(products.attrs)
@@ -61,7 +61,7 @@ def write_products(job: Job, products: xr.Dataset, aligned: xr.Dataset) -> None:
     write_json(folder / "item.json", item)
 
 
-def _rasters(products: xr.Dataset, aligned: xr.Dataset, scale: str) -> Iterator[tuple[str, Raster]]:
+def _rasters(products: xr.Dataset, aligned: xr.Dataset) -> Iterator[tuple[str, Raster]]:
     units, flags = products.attrs["units"], products["quality"]
     measure = partial(Raster, nodata=np.nan)
     if "stokes" in aligned:
@@ -77,8 +77,7 @@ def _rasters(products: xr.Dataset, aligned: xr.Dataset, scale: str) -> Iterator[
         yield "aolp", measure(products["aolp"], [angle], "nearest", units="degree")
     if "csi" in products:
         title = "Characteristic Spectral Image: " + " minus ".join(products["csi"].attrs["pair"])
-        csi_units = units if scale == "calibrated" else "fraction of maximum"
-        yield "csi", measure(products["csi"], [title], units=csi_units)
+        yield "csi", measure(products["csi"], [title], units=products["csi"].attrs["units"])
     yield "cii", measure(products["cii"], ["Characteristic Intensity Image"], units=units)
     yield "confidence", measure(products["confidence"], ["Confidence in the class"])
     components = [f"Principal component {number}" for number in (1, 2, 3)]

@@ -10,7 +10,7 @@ from spfusion.storage.metrics_table import gather_metrics, read_metrics, write_m
 
 
 def update_index(catalog: Catalog) -> None:
-    """Bring ``catalog.json``, ``metrics.parquet`` and ``index.html`` up to date, if they are not."""
+    """Bring ``catalog.json``, ``metrics.parquet`` and ``index.html`` up to date."""
     with catalog.lock():
         catalog.recover()
         items, failures = catalog.items(), list(catalog.failures().values())

@@ -72,7 +72,7 @@ class Ledger:
         return digest(signatures(capture.files), capture.fault, capture.description(), self.recipe)
 
     def held_up(self, capture: Capture, state: State, reason: str, inputs: str | None) -> Outcome:
-        """Record why a capture failed or waits. With `inputs`, it is not tried until they change."""
+        """Record why a capture failed or waits. Given `inputs`, it rests until they change."""
         record: Record = {"scene": capture.name, "source": capture.source}
         record |= {
             "folder": str(capture.folder),

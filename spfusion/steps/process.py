@@ -112,7 +112,8 @@ def characterize(
     if images is not None:
         features["images"] = images
         if pair := contrast.select_pair(images, asked, priors.spectra):
-            features["csi"] = contrast.spectral_contrast(images, pair, settings.spectral.scale)
+            units, scale = aligned.attrs["units"], settings.spectral.scale
+            features["csi"] = contrast.spectral_contrast(images, pair, units, scale)
     return features.assign_attrs(skipped=_skipped(features))
 
 

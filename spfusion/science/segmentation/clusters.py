@@ -91,7 +91,7 @@ def _describe(inputs: Mapping[str, np.ndarray], floors: Mapping[str, float]) -> 
 def _name_centres(
     points: np.ndarray, centres: np.ndarray, fits: np.ndarray, materials: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Split each cluster among the materials that enough of its pixels fit; give each part a code."""
+    """Split each cluster among the materials that enough of its pixels fit, and code the parts."""
     members = nearest(points, centres)
     parts, codes, last_code = [], [], materials
     for index in np.unique(members):

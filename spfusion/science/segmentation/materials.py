@@ -18,7 +18,11 @@ def described_materials(
     materials: Mapping[str, Material], spectra: Mapping[str, Spectrum], units: str
 ) -> dict[str, tuple[Material, Spectrum | None]]:
     """Pair each material with its spectrum. Spectra describe a scene only in reflectance."""
-    usable = spectra if units == "reflectance" else {}
+    usable = {
+        name: spectrum
+        for name, spectrum in spectra.items()
+        if spectrum.is_reflectance and units == "reflectance"
+    }
     for name, material in materials.items():
         if name not in usable and not (material.csi or material.dolp or material.aolp):
             raise SpfusionError(

@@ -40,7 +40,8 @@ def simulate(
     truth
         On the uncropped reference frame: ``classes`` (with its ``legend``), ``stokes``, ``dolp``,
         ``aolp`` (from the polarizer's own zero), ``spectral`` and ``moved``, and the ``matrix``
-        from the reference to each ``frame``, polarizer frames first. Attributes hold the conditions.
+        from the reference to each ``frame``, polarizer frames first. Its attributes are the
+        conditions.
     """
     exposure, layout = np.random.default_rng(seed).spawn(2)
     conditions = replace(Conditions.draw(layout), **overrides)
