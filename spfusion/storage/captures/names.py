@@ -1,0 +1,198 @@
+"""Where a file's name could hold a polarizer angle or a band.
+
+One name rarely settles that: ``grass_0_blue`` has no angle, and ``red_apple_45`` no band. This
+module only lists the candidates, and ``grouping`` chooses among them by comparing names.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from spfusion.science.bands import band_label
+
+_TOKEN = re.compile(
+    r"""([\s_\-.,;()\[\]{}=+@\#~/]*)
+    ( \d+\.(?:[27]?50?|00?)(?!\d) | \d+\.\d+(?=\s?(?:nm|deg|°)) | \d+
+    | ° | [^\d\s_\-.,;()\[\]{}=+@\#~/°]+ )""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_DEGREE_SIGNS = str.maketrans("º˚", "°°")
+
+_ANGLE_UNITS = {"°", "deg", "degs", "degree", "degrees", "grad", "度"}
+_ANGLE_WORDS = {
+    "pol", "polar", "polarizer", "polariser", "polarized", "polarised", "polarization",
+    "polarisation", "lp", "angle", "ang", "theta", "θ", "deg",
+}  # fmt: skip
+_ANGLE_LETTERS = {"i", "p"}
+_WAVELENGTH_WORDS = {"band", "wl", "wavelength", "lambda", "λ", "filter", "bp"}
+#: Words that say what kind of frame a file is, and not which scene it shows.
+_GENERIC = _ANGLE_WORDS | _WAVELENGTH_WORDS | {"img", "image", "frame", "ms", "spec", "spectral"}
+#: Words that mark a picture made from frames.
+_DERIVED = {
+    "aolp", "dolp", "aop", "dop", "stokes", "mask", "masks", "label", "labels", "preview",
+    "thumb", "thumbnail",
+}  # fmt: skip
+
+_BAND_WORDS = {
+    "blue": "blue", "green": "green", "red": "red", "rededge": "rededge", "nir": "nir",
+}  # fmt: skip
+_BAND_ABBREVIATIONS = {
+    "b": "blue", "blu": "blue", "g": "green", "gre": "green", "grn": "green", "r": "red",
+    "re": "rededge", "reg": "rededge", "eir": "rededge", "ir": "nir",
+}  # fmt: skip
+_BAND_RANGES = {
+    "blue": (380, 510), "green": (490, 600), "red": (590, 760), "rededge": (680, 790),
+    "nir": (700, 1100),
+}  # fmt: skip
+#: The wavelengths that count as a band of reflected light, in nm.
+WAVELENGTHS = (200, 2600)
+
+
+class Mark(IntEnum):
+    """How plainly a name says what a slot is."""
+
+    NONE = 0
+    """``45``, or the abbreviation ``reg``."""
+    LETTER = 1
+    """``I45``."""
+    WORD = 2
+    """``pol_45``, or the word ``red``."""
+    UNIT = 3
+    """``45deg`` or ``730nm``."""
+
+
+class AngleSlot(NamedTuple):
+    """Words of a name that may be its angle."""
+
+    words: tuple[int, ...]
+    value: float
+    mark: Mark
+
+
+class BandSlot(NamedTuple):
+    """Words of a name that may be its band."""
+
+    words: tuple[int, ...]
+    label: str
+    mark: Mark
+
+
+class Name(NamedTuple):
+    """A name cut into words and numbers."""
+
+    words: tuple[str, ...]
+    """Folded to one case."""
+    texts: tuple[str, ...]
+    """As written."""
+    gaps: tuple[str, ...]
+    """What stands before each word."""
+    angles: tuple[AngleSlot, ...]
+    bands: tuple[BandSlot, ...]
+
+    @property
+    def is_derived(self) -> bool:
+        """Tell whether it names a picture made from frames, as ``ball_AoLP`` does."""
+        return not _DERIVED.isdisjoint(self.words)
+
+    def key(self, without: tuple[int, ...], start: int = 0) -> tuple[str, ...]:
+        """Give the words that tell its scene from others, once the slots are taken out."""
+        words = enumerate(self.words[start:], start)
+        return tuple([word for i, word in words if i not in without and word not in _GENERIC])
+
+    def prefix(self, without: tuple[int, ...]) -> str:
+        """Spell the name as written, without the slots; or nothing if no scene is named."""
+        kept = [i for i in range(len(self.words)) if i not in without]
+        while kept and self.words[kept[-1]] in _GENERIC:
+            kept.pop()
+        spelled = [self.texts[i] for i in kept[:1]]
+        for previous, i in zip(kept, kept[1:], strict=False):
+            spelled += [self.gaps[i] if previous == i - 1 else "_", self.texts[i]]
+        return "".join(spelled).replace("/", "_")
+
+
+@lru_cache(maxsize=4096)
+def parse_name(stem: str) -> Name:
+    """Cut up a name that has no extension.
+
+    >>> name = parse_name("Leaf 2_RE730-45°")
+    >>> [slot.label for slot in name.bands], [slot.value for slot in name.angles]
+    (['730nm'], [45.0])
+    """
+    tokens = _TOKEN.findall(unicodedata.normalize("NFKC", stem.translate(_DEGREE_SIGNS)))
+    gaps, texts = (tuple(part) for part in zip(*tokens, strict=True)) if tokens else ((), ())
+    words = tuple([text.casefold() for text in texts])
+    return Name(words, texts, gaps, _angle_slots(words, gaps), tuple(_band_slots(words, gaps)))
+
+
+def band_named(text: str) -> str:
+    """Give the label of a band that a user or a header spelled out.
+
+    >>> band_named("Red edge"), band_named("RE730"), band_named("842"), band_named("SWIR")
+    ('rededge', '730nm', '842nm', 'swir')
+    """
+    name = parse_name(text)
+    whole = [slot.label for slot in name.bands if not name.key(slot.words)]
+    return whole[0] if whole else band_label(text)
+
+
+def is_number(word: str) -> bool:
+    """Tell a number from other words."""
+    return "0" <= word[:1] <= "9"
+
+
+def _angle_slots(words: tuple[str, ...], gaps: tuple[str, ...]) -> tuple[AngleSlot, ...]:
+    slots = []
+    for i, word in enumerate(words):
+        if not is_number(word) or len(word.partition(".")[0]) > 4:
+            continue
+        before, after = words[i - 1] if i else "", "".join(words[i + 1 : i + 2])
+        # A hyphen is a minus sign only where it cannot be the separator.
+        is_negative = gaps[i].endswith("-") and (i == 0 or gaps[i][-2:-1] in ("_", "=", "/"))
+        value = -float(word) if is_negative else float(word)
+        lead = (i - 1,) if before in _ANGLE_LETTERS else ()
+        if after in _ANGLE_UNITS:
+            slots.append(AngleSlot((*lead, i, i + 1), value, Mark.UNIT))
+        elif after != "nm":
+            mark = Mark.WORD if before in _ANGLE_WORDS else Mark.LETTER if lead else Mark.NONE
+            slots.append(AngleSlot((*lead, i), value, mark))
+    return tuple([slot for slot in slots if slot.mark == Mark.UNIT] or slots)
+
+
+def _band_slots(words: tuple[str, ...], gaps: tuple[str, ...]) -> Iterator[BandSlot]:
+    i = 0
+    while i < len(words):
+        slot = _wavelength_at(words, gaps, i) or _band_word_at(words, i)
+        if slot:
+            yield slot
+        i = slot.words[-1] + 1 if slot else i + 1
+
+
+def _band_word_at(words: tuple[str, ...], i: int) -> BandSlot | None:
+    if words[i : i + 2] == ("red", "edge"):
+        return BandSlot((i, i + 1), "rededge", Mark.WORD)
+    if words[i] in _BAND_WORDS:
+        return BandSlot((i,), words[i], Mark.WORD)
+    if words[i] in _BAND_ABBREVIATIONS:
+        return BandSlot((i,), _BAND_ABBREVIATIONS[words[i]], Mark.NONE)
+    return None
+
+
+def _wavelength_at(words: tuple[str, ...], gaps: tuple[str, ...], i: int) -> BandSlot | None:
+    """Read ``730nm``, ``band_730``, ``RE730`` or ``nir_850nm``, starting at word `i`."""
+    named = _band_word_at(words, i)
+    at = named.words[-1] + 1 if named else i
+    if at == len(words) or not is_number(words[at]):
+        return None
+    low, high = _BAND_RANGES[named.label] if named else WAVELENGTHS
+    if not low <= float(words[at]) <= high:
+        return None
+    label = band_label(words[at])
+    if words[at + 1 : at + 2] == ("nm",):
+        return BandSlot(tuple(range(i, at + 2)), label, Mark.UNIT)
+    is_led = not gaps[at] if named else i > 0 and words[i - 1] in _WAVELENGTH_WORDS
+    if is_led and words[at][0] != "0":
+        return BandSlot(tuple(range(i, at + 1)), label, Mark.UNIT)
+    return BandSlot((i,), label, Mark.NONE) if len(words) == 1 and words[0][0] != "0" else None

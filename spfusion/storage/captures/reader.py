@@ -1,0 +1,74 @@
+"""From a capture to a scene of raw counts that carries its calibration and its place."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from spfusion.errors import SpfusionError
+from spfusion.settings import Settings
+from spfusion.storage.captures.capture import Capture
+from spfusion.storage.captures.discovery import find_captures
+from spfusion.storage.captures.layout import Layout, lay_out
+from spfusion.storage.captures.levels import exposures_of
+from spfusion.storage.captures.stacks import StackReader
+
+
+def open_capture(path: Path | str, settings: Settings | None = None) -> xr.Dataset:
+    """Open the one capture at `path`: a folder, a ``capture.yaml`` or a raster.
+
+    Pixels are read when they are needed. Of `settings`, only ``capture`` counts here.
+    """
+    captures = find_captures([path], (settings or Settings()).capture)
+    if not captures:
+        raise SpfusionError(f"{path}: holds no capture")
+    if len(captures) > 1:
+        names = ", ".join(capture.name for capture in captures[:3])
+        raise SpfusionError(
+            f"{path}: holds {len(captures)} captures ({names}, ...); name one's folder, or use "
+            "storage.captures.discovery.find_captures and storage.captures.reader.read_capture"
+        )
+    return read_capture(captures[0])
+
+
+def read_capture(capture: Capture) -> xr.Dataset:
+    """Give a capture's scene, backed by Dask in chunks of one frame by one strip of rows."""
+    layout = lay_out(capture)
+    _check_white(capture, layout)
+    exposures, units = exposures_of(layout)
+    reader = StackReader(capture, layout)
+    scene = xr.Dataset(attrs={"units": units, **_attrs(capture, layout)})
+    for name in layout.stacks:
+        stack = reader.read(name, exposures[name])
+        scene = scene.assign_coords(stack.coords).assign(stack.data_vars)
+    return scene
+
+
+def _check_white(capture: Capture, layout: Layout) -> None:
+    """Refuse a white reference that would put only some frames in reflectance."""
+    without = [plane.frame.file.name for plane in layout.planes if not plane.frame.settings.white]
+    if without and len(without) < len(layout.planes):
+        raise SpfusionError(f"{without[0]} needs `white` too, since other frames have it")
+    sizes = {layout.shape_of(plane.header) for plane in layout.planes}
+    if capture.settings.white_region and len(sizes) > 1:
+        raise SpfusionError("white_region needs frames of one size; give `white` frames instead")
+
+
+def _attrs(capture: Capture, layout: Layout) -> dict[str, Any]:
+    settings = capture.settings
+    tags = [layout.reference.tags, *(plane.header.tags for plane in layout.planes)]
+    time = settings.time or next((tag.time for tag in tags if tag.time), None)
+    time = time or datetime.fromtimestamp(layout.reference.file.stat().st_mtime, UTC)
+    location = settings.location or next((tag.location for tag in tags if tag.location), None)
+    attrs = {
+        "name": capture.name,
+        "time": time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(),
+        "location": location and list(location),
+        "white_region": settings.white_region and list(settings.white_region),
+        "polarizer_zero": settings.polarizer.zero,
+        "polarizer_direction": settings.polarizer.direction,
+        "extinction_ratio": settings.polarizer.extinction_ratio,
+        **layout.georeference.attrs(),
+    }
+    return {key: value for key, value in attrs.items() if value is not None}
