@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Literal
 
+import cv2
 import numpy as np
 import xarray as xr
 
@@ -13,8 +14,9 @@ INPUTS = ("aolp_input", "dolp_input")
 _MAPS = ("aolp", "dolp", "significance")
 #: A and D where nothing is known of the polarization.
 NEUTRAL = (0.5, 0.0)
-#: Noise alone passes a significance of 3 at one pixel in 90, and 6 at one in 60 million.
-_CLEARS_NOISE = (3.0, 6.0)
+#: Noise alone has a significance near 1.25. A steeper rise would turn what is left into speckle.
+_CLEARS_NOISE = (2.0, 12.0)
+_NEIGHBOURHOOD = 11
 #: Polarizers and sensors make up a DoLP of this order from unpolarized light.
 _CLEARS_INSTRUMENT = (0.0, 0.03)
 #: An unpolarized scene is not stretched until its residue looks like signal.
@@ -56,7 +58,10 @@ def encode(maps: xr.Dataset, encoding: Encoding) -> xr.Dataset:
     """
     kernel = partial(_encode, encoding)
     planes = map_strips(
-        kernel, *(maps[name].data for name in _MAPS), outputs=[((), np.float32)] * 2
+        kernel,
+        *(maps[name].data for name in _MAPS),
+        outputs=[((), np.float32)] * 2,
+        halo=_NEIGHBOURHOOD // 2,
     )
     variables = {name: (("y", "x"), plane) for name, plane in zip(INPUTS, planes, strict=True)}
     return xr.Dataset(variables, coords=maps["dolp"].coords, attrs=maps.attrs)
@@ -68,7 +73,7 @@ def _encode(
     if encoding.mode == "linear":
         planes = (aolp / 180 + 0.5) % 1, dolp
     else:
-        certainty = _rise(significance, *_CLEARS_NOISE)
+        certainty = _rise(_steadied(significance), *_CLEARS_NOISE)
         weight = certainty * _rise(dolp, *_CLEARS_INSTRUMENT)
         planes = (
             0.5 + weight / 2 * np.cos((aolp - encoding.axis) * (np.pi / 90)),
@@ -78,6 +83,12 @@ def _encode(
         np.where(np.isnan(plane), neutral, plane.clip(0, 1)).astype(np.float32, copy=False)
         for plane, neutral in zip(planes, NEUTRAL, strict=True)
     ]
+
+
+def _steadied(significance: np.ndarray) -> np.ndarray:
+    """Average over a neighbourhood, without lending a strong signal to the noise beside it."""
+    own = np.fmin(np.fmax(significance, 0), 3 * _CLEARS_NOISE[1])
+    return np.minimum(cv2.GaussianBlur(own, (_NEIGHBOURHOOD, _NEIGHBOURHOOD), 0), 2 * own)
 
 
 def _rise(values: np.ndarray, start: float, end: float) -> np.ndarray:

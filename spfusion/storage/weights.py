@@ -7,6 +7,7 @@ from safetensors.numpy import save
 
 from spfusion.errors import SpfusionError
 from spfusion.science.dbcst.weights import Weights
+from spfusion.storage.durable import replacing
 
 _SHIPPED = Path(__file__).parent / "shipped"
 
@@ -19,17 +20,23 @@ def weights_path(path: Path | None, encoding: str) -> Path:
 def read_weights(path: Path | None, encoding: str) -> Weights:
     """Read weights that were trained for `encoding`."""
     path = weights_path(path, encoding)
+    if not path.is_file():
+        raise SpfusionError(f"{path}: no such file")
     try:
         with safe_open(path, "numpy") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             weights = Weights.from_metadata(tensors, file.metadata())
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise SpfusionError(f"{path}: not weights from `spfusion train` ({error})") from None
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise SpfusionError(f"{path}: damaged, or not written by `spfusion train`") from None
+    if weights.encoding != encoding:
+        raise SpfusionError(
+            f"{path}: was trained for the {weights.encoding} AoLP encoding; "
+            f"set network.encoding={weights.encoding}"
+        )
     return weights
 
 
 def write_weights(path: Path, weights: Weights) -> None:
     """Write whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(save(dict(weights.tensors), weights.metadata()))
-    partial.replace(path)
+    with replacing(path, path.with_name(f".{path.name}.draft")) as draft:
+        draft.write_bytes(save(dict(weights.tensors), weights.metadata()))

@@ -13,25 +13,38 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from spfusion.errors import SpfusionError
 from spfusion.science.dbcst.devices import find_device
 from spfusion.science.dbcst.network import DBCST
 from spfusion.science.dbcst.weights import CELL, Weights
 
-_CPU_TILE, _GPU_TILE = 256, 1024
-_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 16, 1 << 23
+#: The side of a tile and the pixels in a batch. A CPU is fastest on what fits in its cache.
+_CPU_SIZES, _GPU_SIZES = (256, 1 << 16), (1024, 1 << 23)
+#: Half of the 1/255 that is promised, since a probe is not the frame.
+_HALF_TOLERANCE = 0.5 / 255
+_BUILDING = threading.Lock()
 
 
 class Runner:
-    """A network on its device."""
+    """A network on its device, with the sizes and the precision that suit it."""
 
     def __init__(self, weights: Weights, device: torch.device) -> None:
         self.device = device
-        self.network = DBCST.from_weights(weights).requires_grad_(False).to(device)
-        self.tile, self.batch_pixels = _CPU_TILE, _CPU_BATCH_PIXELS
+        self.halo = weights.architecture.halo
+        self.full = DBCST.from_weights(weights).to(device)
+        self.half: DBCST | None = None
+        self.tile, self.batch_pixels = _CPU_SIZES
+        self._chosen: dict[bytes, DBCST] = {}
+        if device.type != "cpu":
+            self.half = DBCST.from_weights(weights).to(device).half()
+            self.tile, self.batch_pixels = _GPU_SIZES
+        if device.type == "cuda":
+            # Otherwise "full" precision has no more digits than half.
+            torch.backends.cudnn.allow_tf32 = False
 
     def attend(self, patches: np.ndarray) -> np.ndarray:
         """Give a frame's attention from its (input, 5, point, 5) patches."""
-        return self.network.attend(self._tensor(patches)[None])[0].cpu().numpy()
+        return self.full.attend(self._tensor(patches)[None])[0].cpu().numpy()
 
     def fuse(
         self,
@@ -40,31 +53,58 @@ class Runner:
         rows: slice = slice(None),
         tile: int | None = None,
     ) -> np.ndarray:
+        """Give the CPI on `rows` of an (input, y, x) pair, whose edge is taken to repeat.
+
+        When the device runs out of memory, batches shrink, and then tiles.
+        """
+        tile = min(tile or self.tile, max(*pair.shape, CELL))
+        while True:
+            try:
+                return self._fuse(self.network_for(attention), pair, attention, rows, tile)
+            except RuntimeError as error:
+                if "out of memory" not in str(error):  # MPS has no exception of its own.
+                    raise
+            if self.batch_pixels > tile**2:
+                self.batch_pixels //= 2
+            elif (tile := tile // 2) < self.halo:
+                raise SpfusionError(
+                    f"{self.device} is out of memory; free some, or set network.device=cpu"
+                )
+
+    def network_for(self, attention: np.ndarray) -> DBCST:
+        """Give the half-precision network if, under this attention, it passes on a probe."""
+        if self.half is None:
+            return self.full
+        key = attention.tobytes()
+        if (chosen := self._chosen.get(key)) is None:
+            half, full = (
+                self._fuse(network, _probe(), attention, slice(None), self.tile)
+                for network in (self.half, self.full)
+            )
+            chosen = self.half if np.abs(half - full).max() <= _HALF_TOLERANCE else self.full
+            self._chosen = {key: chosen}
+        return chosen
+
+    def _fuse(
+        self, network: DBCST, pair: np.ndarray, attention: np.ndarray, rows: slice, tile: int
+    ) -> np.ndarray:
         top, bottom, _ = rows.indices(pair.shape[1])
-        height, width, halo = bottom - top, pair.shape[2], self.network.architecture.halo
-        (down, tall), (across, wide) = (_divide(n, tile or self.tile) for n in (height, width))
-        below = top + down * tall + halo - pair.shape[1]
-        margins = (halo, across * wide - width + halo, halo - top, below)
+        height, width, halo = bottom - top, pair.shape[2], self.halo
+        (down, tall), (across, wide) = _divide(height, tile), _divide(width, tile)
+        right, below = across * wide - width, top + down * tall - pair.shape[1]
+        margins = (halo, right + halo, halo - top, below + halo)
         padded = F.pad(self._tensor(pair), margins, mode="replicate")
         tiles = padded.unfold(1, tall + 2 * halo, tall).unfold(2, wide + 2 * halo, wide)
         tiles = tiles.flatten(1, 2).transpose(0, 1)
-        gram = self._tensor(attention)[None]
+
         batches = tiles.split(max(1, self.batch_pixels // tiles[0, 0].numel()))
-        fused = torch.cat([self.network(b, gram)[:, 0, halo:-halo, halo:-halo] for b in batches])
+        gram = self._tensor(attention)[None]
+        fused = torch.cat([network(b, gram)[:, 0, halo:-halo, halo:-halo] for b in batches])
         frame = fused.unflatten(0, (down, across)).transpose(1, 2).reshape(down * tall, -1)
         return frame[:height, :width].clamp(0, 1).cpu().numpy()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, dtype=torch.float32, device=self.device)
-
-
-def _divide(length: int, tile: int) -> tuple[int, int]:
-    """Give the number and the side of equal tiles that cover `length`."""
-    count = math.ceil(length / (tile // CELL * CELL))
-    return count, CELL * math.ceil(length / count / CELL)
-
-
-_BUILDING = threading.Lock()
+        return torch.from_numpy(np.require(array, np.float32, "CW")).to(self.device)
 
 
 def runner_for(weights: Weights, device: str) -> Runner:
@@ -76,3 +116,17 @@ def runner_for(weights: Weights, device: str) -> Runner:
 @lru_cache(maxsize=4)
 def _built(weights: Weights, device: str) -> Runner:
     return Runner(weights, find_device(device))
+
+
+def _divide(length: int, tile: int) -> tuple[int, int]:
+    """Give the number and the side of equal tiles that cover `length`."""
+    count = math.ceil(length / (tile // CELL * CELL))
+    return count, CELL * math.ceil(length / count / CELL)
+
+
+@lru_cache(maxsize=1)
+def _probe() -> np.ndarray:
+    """Make squares of every level, with every strength of texture from none to full."""
+    rng = np.random.default_rng(0)
+    level, strength = rng.random((2, 2, 16, 16)).repeat(16, axis=2).repeat(16, axis=3)
+    return (level + strength**4 * rng.uniform(-0.5, 0.5, level.shape)).clip(0, 1)

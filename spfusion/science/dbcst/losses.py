@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _SSIM_WEIGHT, _MSE_WEIGHT = 0.7, 0.3
+#: The promise is 40%, and this leaves a margin.
+_KEPT_SHARE = 0.45
 _WINDOW, _SIGMA = 11, 1.5
 _C1, _C2 = 0.01**2, 0.03**2
 
@@ -35,6 +37,20 @@ def grad_loss(fused: Tensor, edges: Tensor) -> Tensor:
     """Give the L1 distance of the gradient g from the larger of the sources' 2g - g^2."""
     target = (edges * (2 - edges)).amax(1, keepdim=True)
     return (gradient(fused) - target).abs().mean((1, 2, 3))
+
+
+def step_loss(fused: Tensor, sources: Tensor) -> Tensor:
+    """Give how far the output falls short of keeping a step in one input. It is not the paper's.
+
+    The paper's loss is content to follow one source and drop the other's level, which makes two
+    materials alike. Here the images lie on a grid, along which A and then D rises.
+    """
+    level, sources = fused.mean((2, 3, 4)), sources.mean((3, 4))
+    outside = (level - 0.5).abs() - 0.5
+    shortfalls = [
+        _KEPT_SHARE * sources[..., axis].diff(dim=axis) - level.diff(dim=axis) for axis in (0, 1)
+    ]
+    return sum(shortfall.relu().sum() for shortfall in (*shortfalls, outside)) / len(level)
 
 
 def gradient(images: Tensor) -> Tensor:

@@ -16,6 +16,25 @@ from spfusion.science.dbcst.patches import PATCH
 from spfusion.science.dbcst.weights import Architecture, Weights
 
 
+def _convolve(features: Tensor, kernel: Tensor, bias: Tensor | None, training: bool) -> Tensor:
+    """Convolve at the same size.
+
+    A tile's border is thrown away, so it gets zeros, which cost nothing. A training crop has no
+    border to spare, so its edge repeats.
+    """
+    reach = kernel.shape[-1] // 2
+    if training and reach:
+        return F.conv2d(F.pad(features, [reach] * 4, mode="replicate"), kernel, bias)
+    return F.conv2d(features, kernel, bias, padding=reach)
+
+
+class Convolution(nn.Conv2d):
+    """A convolution that keeps the size."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _convolve(features, self.weight, self.bias, self.training)
+
+
 class ChannelNorm(nn.LayerNorm):
     """Layer norm over the channels of each pixel."""
 
@@ -36,7 +55,7 @@ class SFEM(nn.Module):
         branches = self.branches.weight[:, 0].unflatten(0, (2, -1))
         kernel = torch.einsum("oic,icyx->oiyx", merge.unflatten(1, (2, -1)), branches)
         bias = F.linear(self.branches.bias, merge, self.merge.bias)  # type: ignore[arg-type]
-        return F.gelu(F.conv2d(pairs, kernel, bias, padding=1))
+        return F.gelu(_convolve(pairs, kernel, bias, self.training))
 
 
 class Projection(nn.Module):
@@ -77,28 +96,21 @@ class CCTA(nn.Module):
 
     def forward(self, features: Tensor, gram: Tensor) -> Tensor:
         """Convolve [softmax(G / gamma) V1, softmax(G^T / gamma) V2], folded into one kernel."""
-        logits = gram / self.log_gamma.exp()
+        logits = gram.to(features) / self.log_gamma.exp()
         maps = torch.cat([logits, logits.mT], dim=1).softmax(-1)
         values = self.values.kernel().unflatten(0, maps.shape[1:3])
         attended = torch.einsum("fhqk,hkiyx->fhqiyx", maps, values).flatten(1, 2)
         kernels = torch.einsum("om,fmiyx->foiyx", self.output.weight.flatten(1), attended)
-        return _convolve(self.values.norm(features), kernels, self.output.bias)
+        runs = zip(self.values.norm(features).chunk(len(gram)), kernels, strict=True)
+        results = [_convolve(run, kernel, self.output.bias, self.training) for run, kernel in runs]
+        return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _convolve(features: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
-    """Convolve a batch in equal runs, one for each frame's kernel."""
-    runs = features.chunk(len(kernels))
-    results = [F.conv2d(*run, bias, padding=1) for run in zip(runs, kernels, strict=True)]
-    return results[0] if len(results) == 1 else torch.cat(results)
-
-
-class Scale(nn.Conv2d):
+class Scale(Convolution):
     """Pool, convolve, and upsample to the size that came in."""
 
-    def __init__(self, channels: int, pooling: int, size: int = 3) -> None:
-        # Zeros beside a pooled training crop would be felt across most of it.
-        edge = "replicate" if pooling > 1 else "zeros"
-        super().__init__(channels, channels, size, padding=size // 2, padding_mode=edge)  # type: ignore[arg-type]
+    def __init__(self, channels: int, pooling: int, size: int) -> None:
+        super().__init__(channels, channels, size)
         self.pooling = pooling
 
     def forward(self, features: Tensor) -> Tensor:
@@ -138,29 +150,29 @@ class DBCST(nn.Module):
         channels, blocks, local = architecture.channels, architecture.blocks, architecture.local
         self.sfem = SFEM(channels)
         self.ccta = nn.ModuleList(
-            CCTA(channels, architecture.heads) for _ in range(blocks) if architecture.ccta
+            CCTA(channels, architecture.heads) for _ in range(blocks) if architecture.heads
         )
         self.local = nn.ModuleList(
             MultiScale(channels, gated=local == "mpam") for _ in range(blocks) if local != "none"
         )
-        self.reconstruction = nn.Conv2d(channels, 1, 3, padding=1)
+        self.reconstruction = Convolution(channels, 1, 3)
 
     @classmethod
     def from_weights(cls, weights: Weights) -> Self:
-        """Build the network that `weights` describe."""
+        """Build the network that `weights` describe, ready for inference."""
         network = cls(weights.architecture)
         network.load_state_dict({k: torch.tensor(v) for k, v in weights.tensors.items()})
-        return network
+        return network.eval().requires_grad_(False)
 
     def tensors(self) -> dict[str, np.ndarray]:
-        """Copy the parameters out."""
+        """Copy out the parameters."""
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
     def attend(self, patches: Tensor) -> Tensor:
         """Give (frame, block, head, channel, channel) from (frame, input, 5, point, 5) patches."""
         if not self.ccta:
             return patches.new_zeros(len(patches), *self.architecture.attention_shape)
-        aolp, dolp = self.sfem.branches(_prepared(patches.flatten(3))).chunk(2, dim=1)
+        aolp, dolp = self.sfem.branches(self._centred(patches.flatten(3))).chunk(2, dim=1)
         return torch.stack([block.attend(aolp, dolp) for block in self.ccta], dim=1)  # type: ignore[operator]
 
     def forward(self, pairs: Tensor, attention: Tensor) -> Tensor:
@@ -169,14 +181,13 @@ class DBCST(nn.Module):
         The tiles come in equal runs, one for each frame of `attention`. The result is not yet
         clipped to [0, 1], so that training feels a value that strays.
         """
-        features = self.sfem(_prepared(pairs))
+        features = self.sfem(self._centred(pairs))
         for block in range(self.architecture.blocks):
             if self.ccta:
                 features = features + self.ccta[block](features, attention[:, block])
             if self.local:
                 features = features + self.local[block](features)
-        return self.reconstruction(features) + 0.5
+        return self.reconstruction(features).float() + 0.5
 
-
-def _prepared(pairs: Tensor) -> Tensor:
-    return (pairs - 0.5).contiguous(memory_format=torch.channels_last)
+    def _centred(self, pairs: Tensor) -> Tensor:
+        return (pairs - 0.5).to(self.reconstruction.weight.dtype, memory_format=torch.channels_last)

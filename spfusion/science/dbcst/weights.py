@@ -16,12 +16,11 @@ _METADATA_KEY = "spfusion.dbcst"
 
 @dataclass(frozen=True)
 class Architecture:
-    """The size of a network and the two terms of its blocks."""
+    """The size of a network and the two terms of its blocks. With no heads there is no CCTA."""
 
     channels: int
     blocks: int
     heads: int = 2
-    ccta: bool = True
     local: Literal["mpam", "dtf", "none"] = "mpam"
 
     @property
@@ -35,8 +34,8 @@ class Architecture:
     @property
     def attention_shape(self) -> tuple[int, int, int, int]:
         """Give the shape of a frame's attention: (block, head, channel, channel)."""
-        size = self.channels // self.heads
-        return (self.blocks if self.ccta else 0, self.heads, size, size)
+        size = self.channels // (self.heads or 1)
+        return self.blocks, self.heads, size, size
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +52,22 @@ class Weights:
         """Rebuild from the two parts of a safetensors file."""
         record = json.loads(metadata[_METADATA_KEY])
         architecture = Architecture(**record["architecture"])
-        return cls(architecture, tensors, record["encoding"], record["training"])
+        weights = cls(architecture, tensors, record["encoding"], record["training"])
+        if weights._digest != record["sha256"]:
+            raise ValueError("the checksum does not match")
+        return weights
 
     def metadata(self) -> dict[str, str]:
         """Describe these weights for a safetensors header."""
         record = {"architecture": asdict(self.architecture), "encoding": self.encoding}
-        return {_METADATA_KEY: json.dumps(record | {"training": self.training})}
+        return {
+            _METADATA_KEY: json.dumps(record | {"training": self.training, "sha256": self._digest})
+        }
 
     @cached_property
-    def _digest(self) -> bytes:
+    def _digest(self) -> str:
         values = b"".join(self.tensors[name].tobytes() for name in sorted(self.tensors))
-        return hashlib.sha256(repr(self.architecture).encode() + values).digest()
+        return hashlib.sha256(repr(self.architecture).encode() + values).hexdigest()
 
     # Equal by content, so that a worker knows the copy that each task brings it.
     def __eq__(self, other: object) -> bool:

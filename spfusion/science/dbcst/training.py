@@ -1,0 +1,93 @@
+"""Self-supervised training of DBCS-T on (input, y, x) frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spfusion.science.dbcst.batches import draw_crops, draw_levels, draw_plain_patches
+from spfusion.science.dbcst.losses import step_loss, total_loss
+from spfusion.science.dbcst.network import DBCST
+from spfusion.science.dbcst.optimizer import Soap
+from spfusion.science.dbcst.weights import Architecture
+
+_WARM_UP_STEPS = 30
+_VALIDATION_PIXELS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How long and on what a network trains."""
+
+    steps: int
+    batch: int
+    side: int
+    learning_rate: float
+    step_weight: float
+    seed: int
+
+
+class Trainer:
+    """A network in training. Step n depends only on the seed, n and `state`."""
+
+    def __init__(self, architecture: Architecture, recipe: Recipe, device: torch.device) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(recipe.seed)
+            self.network = DBCST(architecture).to(device)
+        self.optimizer = Soap(self.network.named_parameters())
+        self.recipe, self.device = recipe, device
+
+    def step(self, index: int, frames: Sequence[np.ndarray]) -> float:
+        """Take step number `index`, and give the paper's loss on its batch."""
+        recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, index])
+        crops, patches = draw_crops(frames, recipe.batch, recipe.side, rng)
+        loss = objective = self._loss(crops, attention := self._attend(patches))
+        if recipe.step_weight:
+            objective = loss + recipe.step_weight * self._step_loss(crops[0], attention[:1], rng)
+        objective.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
+        share = min((index + 1) / _WARM_UP_STEPS, 1 - index / recipe.steps)
+        self.optimizer.step(index, recipe.learning_rate * share)
+        return loss.item()
+
+    @torch.no_grad()
+    def validate(self, frames: Sequence[np.ndarray]) -> float:
+        """Give the paper's loss on crops that are the same at every call."""
+        batch, side, rng = self.recipe.batch, self.recipe.side, np.random.default_rng(0)
+        count = max(1, _VALIDATION_PIXELS // (batch * side**2))
+        batches = (draw_crops(frames, batch, side, rng) for _ in range(count))
+        return sum(self._loss(crops, self._attend(p)).item() for crops, p in batches) / count
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Copy out everything that the next step depends on."""
+        return {name: value.cpu().numpy().copy() for name, value in self._live_state().items()}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Continue from an earlier `state`."""
+        for name, value in self._live_state().items():
+            value.copy_(torch.tensor(state[name]))
+
+    def _live_state(self) -> dict[str, Tensor]:
+        return dict(self.network.state_dict()) | {
+            f"{parameter}/{name}": value
+            for parameter, state in self.optimizer.state.items()
+            for name, value in state.items()
+        }
+
+    def _attend(self, patches: np.ndarray) -> Tensor:
+        return self.network.attend(torch.as_tensor(patches, device=self.device))
+
+    def _loss(self, crops: np.ndarray, attention: Tensor) -> Tensor:
+        pairs = torch.as_tensor(crops, device=self.device)
+        return total_loss(self.network(pairs, attention), pairs).mean()
+
+    def _step_loss(self, crop: np.ndarray, attention: Tensor, rng: np.random.Generator) -> Tensor:
+        # Steps must be kept under any attention, or the network keeps them only in test charts.
+        levels = draw_levels(crop, rng)
+        if rng.random() < 0.3:
+            attention = self._attend(draw_plain_patches(levels, rng)[None])
+        grid = torch.as_tensor(levels, device=self.device)
+        fused = self.network(grid.flatten(0, 1), attention)
+        return step_loss(fused.unflatten(0, grid.shape[:2]), grid)
