@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from spfusion.errors import SpfusionError, one_line
+from spfusion.errors import one_line
 from spfusion.settings import Settings
 from spfusion.settings.definition import Definition
 from spfusion.steps.job import Job
@@ -24,7 +24,10 @@ from spfusion.storage.captures.capture import Capture
 from spfusion.storage.claims import claim
 
 _RETRY_SECONDS = 1, 3
-_LASTING = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS
+_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_NOT_PASSING = (*_FULL, errno.EACCES, errno.EROFS, errno.EHOSTDOWN)
+#: Faults of the machine, the GPU or the installation, which the next run may not meet.
+_NOT_THE_CAPTURES = OSError, MemoryError, RuntimeError, ImportError
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +66,10 @@ class _Batch:
             raise
         except Exception as error:
             log.debug("%s failed", capture.source, exc_info=True)
-            # Only a fault of the capture itself is sure to come again.
-            blame = inputs if isinstance(error, SpfusionError) else None
-            outcome = self.ledger.held_up(capture, State.FAILED, one_line(error), blame)
+            if isinstance(error, OSError) and error.errno in _FULL:
+                error.filename = self.ledger.catalog.root
+            blame = {"inputs": inputs} if _will_recur(error, capture) else {}
+            outcome = self.ledger.held_up(capture, State.FAILED, one_line(error), **blame)
         self.watcher.finished(capture, outcome)
         return outcome
 
@@ -74,7 +78,7 @@ class _Batch:
             try:
                 return self._attempt(capture)
             except OSError as error:
-                if error.errno in _LASTING:
+                if error.errno in _NOT_PASSING:
                     raise
                 self.stopping.wait(seconds)
         return self._attempt(capture)
@@ -102,3 +106,10 @@ class _Batch:
         if self.stopping.is_set():
             raise CancelledError
         return self.watcher.step(step.__name__, job, partial(self.workers.perform, step, job))
+
+
+def _will_recur(error: Exception, capture: Capture) -> bool:
+    """Tell whether a capture will fail in this way for as long as it is unchanged."""
+    if isinstance(error, PermissionError):
+        return str(error.filename) in map(str, capture.files)
+    return not (isinstance(error, _NOT_THE_CAPTURES) or isinstance(error.__context__, ImportError))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from spfusion.errors import SpfusionError
 from spfusion.settings import Settings
-from spfusion.storage.captures.capture import Capture
+from spfusion.storage.captures.capture import REFERENCES, Capture
 from spfusion.storage.checksums import digest
 from spfusion.storage.weights import weights_path
 
@@ -40,11 +40,17 @@ class Recipe(NamedTuple):
         )
 
     def fingerprints(self, capture: Capture, checksum: Checksum) -> dict[str, str]:
-        """Give a capture's fingerprints. Each stage's covers the stages before it."""
-        files = digest(sorted(map(checksum, capture.files)))
+        """Give a capture's fingerprints. Each stage's covers the stages before it.
+
+        That of ``files`` covers what the capture says of itself, and tells copies apart.
+        """
         description = capture.description()
+        labels = []
         for described, frame in zip(description["frames"], capture.frames, strict=True):
-            described["file"] = checksum(frame.file)
+            used = {"file": frame.file} | {kind: frame.reference(kind) for kind in REFERENCES}
+            described |= {key: checksum(file) for key, file in used.items() if file}
+            labels.append(digest(described["file"], frame.angles, frame.bands))
+        files = digest(sorted(map(checksum, capture.files)), sorted(labels))
         raw = digest(self.capture, files, description)
         aligned = digest(self.aligned, raw)
         products = digest(self.products, aligned)

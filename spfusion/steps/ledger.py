@@ -1,7 +1,9 @@
 """What a catalog already knows of a run's captures, and what the run adds to that."""
 
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from spfusion.settings.definition import Definition
 from spfusion.steps.fingerprints import Recipe
@@ -21,6 +23,9 @@ class Ledger:
         self.recipe = Recipe.of(definition.settings, self.checksum)
         self.known = KnownScenes(catalog.items())
         self.failures = catalog.failures()
+        # These change no result, but they may cure a failure.
+        network = definition.settings.network
+        self._means = version("spfusion"), network.device, network.tile, definition.scheduler
 
     def identify(self, capture: Capture) -> tuple[Origin, dict[str, str]]:
         """Give a capture's origin and fingerprints."""
@@ -38,19 +43,18 @@ class Ledger:
         return (
             item is not None
             and item["properties"]["spfusion:fingerprints"] == fingerprints
-            and all(
-                (self.catalog.root / scene / a["href"]).exists() for a in item["assets"].values()
-            )
+            and self.catalog.has_assets(scene, item)
         )
 
     def up_to_date(self, scene: str, origin: Origin) -> Outcome:
         """Note that a scene needs no work, and follow its capture if that has moved."""
-        known = self.known.origins[scene]
+        item = self.known.items[scene]
+        known = Origin.of_item(item)
         if known != origin and not known.still_there(self.checksum):
+            moved = item | {"properties": item["properties"] | origin.properties()}
             with self.catalog.lock():
-                item = self.catalog.item(scene)
-                moved = item | {"properties": item["properties"] | origin.properties()}
-                self.catalog.write_json(self.catalog.root / scene / "item.json", moved)
+                if self.catalog.item(scene).get("properties") == item["properties"]:
+                    self.catalog.write_json(self.catalog.root / scene / "item.json", moved)
         return self.succeeded(Outcome(scene, State.UP_TO_DATE), origin.source)
 
     def succeeded(self, outcome: Outcome, source: str) -> Outcome:
@@ -60,31 +64,25 @@ class Ledger:
                 self.catalog.clear_failure(source)
         return outcome
 
-    def still_broken(self, capture: Capture) -> Outcome | None:
-        """Give the known failure of a capture of which nothing has changed since."""
-        record = self.failures.get(capture.source)
-        if record and record["inputs"] == self.inputs(capture):
-            return Outcome(record["scene"], State.STILL_BROKEN, record["reason"])
-        return None
-
     def inputs(self, capture: Capture) -> str:
-        """Hash what a failure may be blamed on."""
-        return digest(signatures(capture.files), capture.fault, capture.description(), self.recipe)
+        """Hash what a failure may be blamed on, without reading a file."""
+        files = signatures(capture.files)
+        return digest(files, capture.fault, capture.description(), self.recipe, self._means)
 
-    def held_up(self, capture: Capture, state: State, reason: str, inputs: str | None) -> Outcome:
-        """Record why a capture failed or waits. Given `inputs`, it rests until they change."""
-        record: Record = {"scene": capture.name, "source": capture.source}
-        record |= {
-            "folder": str(capture.folder),
-            "state": state,
-            "reason": reason,
-            "inputs": inputs,
-        }
-        # On a full disk the reason still reaches the user, through the outcome.
-        with suppress(OSError), self.catalog.lock():
-            failures = self.catalog.failures()
-            record["scene"] = self._failure_id(capture, failures)
-            if failures.get(capture.source) != record:
+    def record_of(self, capture: Capture, inputs: str) -> Record:
+        """Give why a capture failed or waited, unless something has changed since."""
+        record = self.failures.get(capture.source, {})
+        return record if record.get("inputs") == inputs else {}
+
+    def held_up(self, capture: Capture, state: State, reason: str, **details: Any) -> Outcome:
+        """Record why a capture failed or waits. Given ``inputs``, it rests until they change."""
+        known = self.failures.get(capture.source, {"scene": capture.name})
+        record = {"scene": known["scene"], "source": capture.source, "folder": str(capture.folder)}
+        record |= {"state": state, "reason": reason, **details}
+        if record != known:
+            # On a full disk the reason still reaches the user, through the outcome.
+            with suppress(OSError), self.catalog.lock():
+                record["scene"] = self._failure_id(capture, self.catalog.failures())
                 self.catalog.record_failure(record)
         return Outcome(record["scene"], state, reason)
 
@@ -93,7 +91,7 @@ class Ledger:
         if self.checksum.learned:
             with suppress(OSError), self.catalog.lock():
                 known = self.catalog.cache("checksums") | self.checksum.learned
-                kept = {file: entry for file, entry in known.items() if Path(file).exists()}
+                kept = {file: known[file] for file in signatures(map(Path, known))}
                 self.catalog.write_cache("checksums", kept)
 
     def _failure_id(self, capture: Capture, failures: dict[str, Record]) -> str:

@@ -40,7 +40,7 @@ def publish(job: Job, catalog: Catalog) -> Path:
     """Move a staged scene into the catalog, with any files that users keep in its folder."""
     with catalog.lock():
         for name in os.listdir(job.published) if job.published.exists() else ():  # noqa: PTH208
-            if name not in _OUR_NAMES:
+            if name not in _OUR_NAMES and not (job.staged / name).exists():
                 link_or_copy(job.published / name, job.staged / name)
         catalog.swap_in(job.work, job.scene)
     return job.published

@@ -1,19 +1,20 @@
 """A run: find the captures, pass over what needs no work, and process the rest."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from spfusion.errors import SpfusionError
 from spfusion.settings.definition import Definition
 from spfusion.steps.index import update_index
 from spfusion.steps.ledger import Ledger, forget_departed
 from spfusion.steps.outcome import Outcome, State
-from spfusion.steps.readiness import reason_to_wait
+from spfusion.steps.readiness import last_change, reason_to_wait
 from spfusion.steps.watcher import Watcher
 from spfusion.storage.captures.capture import Capture
 from spfusion.storage.captures.discovery import find_captures
 from spfusion.storage.catalog import Catalog
-from spfusion.storage.checksums import signatures
 
 
 def run(
@@ -37,17 +38,14 @@ def run(
     watcher
         Is told of each step and each outcome.
     """
-    if not definition.captures or definition.catalog is None:
-        raise SpfusionError("name the captures and the catalog, as arguments or in the definition")
-    if definition.catalog.resolve() in [path.resolve() for path in definition.captures]:
-        raise SpfusionError(f"{definition.catalog}: the catalog needs a folder of its own")
-    captures = find_captures(definition.captures, definition.settings.capture, [definition.catalog])
+    root = check_places(definition)
+    captures = find_captures(definition.captures, definition.settings.capture, [root])
     if not captures and not scheduled:
         places = ", ".join(map(str, definition.captures))
         raise SpfusionError(f"{places}: no captures found; `spfusion inspect` shows why")
     watcher = watcher or Watcher()
     watcher.found(captures)
-    catalog = Catalog(definition.catalog, create=True)
+    catalog = Catalog(root, create=True)
     process = partial(_process, catalog, watcher, force, scheduled)
     try:
         if definition.share_basis and not definition.settings.fusion.basis:
@@ -56,6 +54,15 @@ def run(
     finally:
         forget_departed(catalog, definition.captures, captures)
         update_index(catalog)
+
+
+def check_places(definition: Definition) -> Path:
+    """Refuse a definition that does not say what to read and where to write. Give the catalog."""
+    if not definition.captures or definition.catalog is None:
+        raise SpfusionError("name the captures and the catalog, as arguments or in the definition")
+    if definition.catalog.resolve() in [path.resolve() for path in definition.captures]:
+        raise SpfusionError(f"{definition.catalog}: the catalog needs a folder of its own")
+    return definition.catalog
 
 
 def _with_shared_basis(
@@ -69,8 +76,10 @@ def _with_shared_basis(
     while captures and not shared.exists():
         (outcome,) = process(definition, captures[:1])
         if outcome.state in (State.DONE, State.UP_TO_DATE):
+            # It stays in the list, or else the next run would find its settings changed.
             catalog.share_basis(outcome.scene)
-        outcomes, captures = [*outcomes, outcome], captures[1:]
+        else:
+            outcomes, captures = [*outcomes, outcome], captures[1:]
     if not captures:
         return outcomes
     fusion = definition.settings.fusion.model_copy(update={"basis": shared})
@@ -94,12 +103,14 @@ def _process(
             outcomes.append(outcome)
         else:
             to_do.append(capture)
-    if to_do:
-        # Only now are the science and its libraries loaded.
-        from spfusion.steps.batch import process_batch
+    try:
+        if to_do:
+            # Only now are the science and its libraries loaded.
+            from spfusion.steps.batch import process_batch
 
-        outcomes += process_batch(to_do, definition, ledger, watcher, force)
-    ledger.save_checksums()
+            outcomes += process_batch(to_do, definition, ledger, watcher, force)
+    finally:
+        ledger.save_checksums()
     return outcomes
 
 
@@ -108,14 +119,21 @@ def _without_work(
 ) -> Outcome | None:
     """Give the outcome of a capture that is up to date, not ready or known to be broken."""
     if not capture.fault and not force and ledger.checksum.remembers(capture.files):
-        origin, fingerprints = ledger.identify(capture)
-        scene = ledger.find(origin, fingerprints, fresh=False)
-        if scene and ledger.is_current(scene, fingerprints):
-            return ledger.up_to_date(scene, origin)
-    if scheduled and not force and (outcome := ledger.still_broken(capture)):
-        return outcome
-    if scheduled and (reason := reason_to_wait(capture, signatures(capture.files), definition)):
-        return ledger.held_up(capture, State.WAITING, reason, None)
+        with suppress(OSError):  # The batch will meet it too, and knows what to do.
+            origin, fingerprints = ledger.identify(capture)
+            scene = ledger.find(origin, fingerprints, fresh=False)
+            if scene and ledger.is_current(scene, fingerprints):
+                return ledger.up_to_date(scene, origin)
+    if not scheduled and not capture.fault:
+        return None
+    inputs = ledger.inputs(capture)
+    if scheduled:
+        record = ledger.record_of(capture, inputs)
+        if record.get("state") == State.FAILED and not force:
+            return Outcome(record["scene"], State.STILL_BROKEN, record["reason"])
+        changed = last_change(capture, record.get("changed"))
+        if reason := reason_to_wait(capture, changed, definition):
+            return ledger.held_up(capture, State.WAITING, reason, inputs=inputs, changed=changed)
     if capture.fault:
-        return ledger.held_up(capture, State.FAILED, capture.fault, ledger.inputs(capture))
+        return ledger.held_up(capture, State.FAILED, capture.fault, inputs=inputs)
     return None

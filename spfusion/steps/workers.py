@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from spfusion.science.cpi import check_device
 from spfusion.settings.definition import Definition
+from spfusion.settings.network import NetworkSettings
 from spfusion.steps.job import Job
 
 Step = Callable[[Job], Path]
@@ -26,15 +27,29 @@ class Workers:
     side_by_side: int
 
 
-@contextmanager
-def open_workers(definition: Definition) -> Iterator[Workers]:
-    """Give this machine's threads."""
-    check_device(definition.settings.network)
+def open_workers(definition: Definition) -> AbstractContextManager[Workers]:
+    """Give the definition's cluster, or else this machine's threads."""
+    if definition.scheduler is None:
+        return _open_threads(definition.settings.network)
+    from spfusion.steps.cluster import open_cluster
+
+    places = [path.resolve() for path in (*definition.captures, definition.catalog) if path]
+    return open_cluster(definition.scheduler, definition.settings.network, places)
+
+
+def limit_threads() -> threadpool_limits:
+    """Keep OpenCV and BLAS to one thread per task, since Dask supplies the threads."""
     cv2.setNumThreads(1)
+    return threadpool_limits(1)
+
+
+@contextmanager
+def _open_threads(network: NetworkSettings) -> Iterator[Workers]:
+    check_device(network)
     with (
         ThreadPoolExecutor(CPU_COUNT) as pool,
         dask.config.set(scheduler="threads", pool=pool),
-        threadpool_limits(1),
+        limit_threads(),
     ):
         # A second capture fills the cores while the first plans or waits for the disk.
         yield Workers(lambda step, job: step(job), side_by_side=2)

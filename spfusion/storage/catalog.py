@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +34,11 @@ class Catalog:
         self._parsed: dict[str, tuple[list[int], Record]] = {}
         if not self.private.is_dir():
             self._check_adoptable(create)
+        if create:
             self.private.mkdir(parents=True, exist_ok=True)
-        if create or self.work.exists():
-            with self.lock():
-                self.recover()
+        # A catalog that cannot be written can still be read.
+        with nullcontext() if create else suppress(OSError), self.lock():
+            self.recover()
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -50,16 +51,23 @@ class Catalog:
         items = {}
         for scene in sorted(os.listdir(self.root)):  # noqa: PTH208
             item = self.item(scene)
-            if (version := item.get("properties", {}).get("spfusion:format")) is None:
+            if (version := (item.get("properties") or {}).get("spfusion:format")) is None:
                 continue
             if version > FORMAT:
                 raise SpfusionError(f"{self.root / scene}: format {version} needs a newer spfusion")
-            items[scene] = item if item["id"] == scene else item | {"id": scene}
+            items[scene] = item if item.get("id") == scene else item | {"id": scene}
         return items
 
     def item(self, scene: str) -> Record:
         """Give one scene's item, which is empty if there is none."""
         return self._read(self.root / scene / "item.json")
+
+    def has_assets(self, scene: str, item: Record) -> bool:
+        """Tell whether the files that an item lists are all there."""
+        listed = {asset["href"].removeprefix("./") for asset in item["assets"].values()}
+        with suppress(FileNotFoundError):
+            return listed.issubset(os.listdir(self.root / scene))  # noqa: PTH208
+        return False
 
     def failures(self) -> dict[str, Record]:
         """Give the captures that failed or are waiting, by source."""
@@ -113,7 +121,7 @@ class Catalog:
         """Clear up after dead runs, and give the work folders of live ones. Hold the lock."""
         (self.private / "draft").unlink(missing_ok=True)
         live = []
-        for work in self.work.glob("*"):
+        for work in self.work.glob("*/"):
             if _is_held(work / "lock"):
                 live.append(work)
                 continue

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,9 @@ class Checksums:
         self.known[str(file)] = self.learned[str(file)] = [*current, checksum]
         return checksum
 
-    def remembers(self, files: Iterable[Path]) -> bool:
+    def remembers(self, files: Collection[Path]) -> bool:
         """Tell whether the checksums of these files can be given without reading them."""
-        return all(
-            file.exists() and self.known.get(str(file), [])[:-1] == signature(file)
-            for file in files
-        )
+        return signatures(files) == {str(f): self.known.get(str(f), [])[:-1] for f in files}
 
 
 def signature(file: Path) -> list[int]:
@@ -38,8 +36,12 @@ def signature(file: Path) -> list[int]:
 
 
 def signatures(files: Iterable[Path]) -> dict[str, list[int]]:
-    """Give the signature of each file that exists."""
-    return {str(file): signature(file) for file in files if file.exists()}
+    """Give the signature of each file that is there to be seen."""
+    found = {}
+    for file in files:
+        with suppress(OSError):
+            found[str(file)] = signature(file)
+    return found
 
 
 def digest(*parts: Any) -> str:

@@ -17,6 +17,9 @@ def replacing(path: Path, draft: Path) -> Iterator[Path]:
         flush(draft)
         path.parent.mkdir(exist_ok=True)
         draft.replace(path)
+    except OSError as error:
+        # A full disk names no file, or only the draft.
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -14,8 +14,9 @@ from spfusion.storage.catalog import ROOT_FILES, Record
 from spfusion.storage.checksums import digest
 
 _LONGEST_NAME = 60
-_DEVICES = [f"{port}{number}" for port in ("com", "lpt") for number in range(10)]
-_RESERVED = {*ROOT_FILES, "basis.json", "failures", "con", "prn", "aux", "nul", *_DEVICES}
+_RESERVED = {*ROOT_FILES, "basis.json", "failures"}
+#: Windows takes these for devices, whatever follows the dot.
+_DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,14 @@ def new_scene_id(name: str, source: str, taken: Iterable[str]) -> str:
     """Make a name safe for paths, with a short suffix if it is taken in any letter case.
 
     >>> new_scene_id("plot 7/b", "/day1", []), new_scene_id("Plot", "/day2", ["plot"])
-    ('plot-7-b', 'Plot-fa0a1a')
+    ('plot-7-b', 'Plot-a4e487')
     """
     words = re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", name))
-    safe = words[:_LONGEST_NAME].strip(".-") or "scene"
-    unavailable = _RESERVED | {unicodedata.normalize("NFC", other).casefold() for other in taken}
+    safe = _DEVICE.sub(r"\1_", words[:_LONGEST_NAME].strip(".-")) or "scene"
+    unavailable = _RESERVED | set(map(_without_case, taken))
     candidates = (f"{safe}-{digest(source, n)[:6]}" if n else safe for n in count())
-    return next(scene for scene in candidates if scene.casefold() not in unavailable)
+    return next(scene for scene in candidates if _without_case(scene) not in unavailable)
+
+
+def _without_case(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
