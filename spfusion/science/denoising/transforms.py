@@ -31,7 +31,7 @@ def dct(items: list[Any]) -> list[Any]:
     even, odd = _fold(items)
     outer, inner = _fold(even)
     halves = {0: outer, 4: outer, 2: inner, 6: inner}
-    return [_dot(halves.get(k, odd), _DCT[k]) for k in range(PATCH)]
+    return [dot(halves.get(k, odd), _DCT[k]) for k in range(PATCH)]
 
 
 def inverse_dct(items: list[Any]) -> list[Any]:
@@ -39,7 +39,7 @@ def inverse_dct(items: list[Any]) -> list[Any]:
 
     def part(first: int, every: int, count: int) -> list[Any]:
         rows = _DCT[first::every]
-        return [_dot(items[first::every], [row[n] for row in rows]) for n in range(count)]
+        return [dot(items[first::every], [row[n] for row in rows]) for n in range(count)]
 
     return _unfold(_unfold(part(0, 4, 2), part(2, 4, 2)), part(1, 2, 4))
 
@@ -81,6 +81,7 @@ def _unfold(even: list[Any], odd: list[Any]) -> list[Any]:
     return [a + b for a, b in pairs] + [a - b for a, b in reversed(pairs)]
 
 
-def _dot(items: list[Any], weights: list[float]) -> Any:
+def dot(items: list[Any], weights: list[Any]) -> Any:
+    """Sum the products of items and weights, as far as the shorter list goes."""
     first, *rest = (item * weight for item, weight in zip(items, weights, strict=False))
     return sum(rest, first)

@@ -1,0 +1,120 @@
+"""Block matching: for each reference patch, the most similar patches near it.
+
+References lie on a grid of 4x4 cells, so a patch's distance is the sum of four cells' distances,
+each shared with three other patches. With every fourth column gathered side by side, a vector
+holds one pixel of sixteen neighbouring cells, and all the work is lane by lane.
+"""
+
+import numpy as np
+
+from spfusion.science.denoising.transforms import dot
+from spfusion.science.denoising.vectors import LANES, Memory, Value, repeat, splat, stack, traced
+from spfusion.science.jit import kernel
+
+STEP = 4
+RADIUS = 11
+#: Patches in a group: a reference and its best matches.
+GROUP = 16
+#: References searched at once: sixteen cells make fifteen patches.
+RUN = LANES - 1
+_TILE = 60
+
+_SQUARE = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1).T
+_LENGTHS = np.hypot(*_SQUARE.T)
+#: The (dy, dx) that are searched: a disc, nearest first, so that ties go to the nearest.
+_SHIFTS = _SQUARE[np.argsort(_LENGTHS, kind="stable")[: np.sum(_LENGTHS < RADIUS + 0.5)]]
+#: The low bits of a distance are given over to the number of its shift, so that both sort as one.
+_SHIFT_BITS = (1 << len(_SHIFTS).bit_length()) - 1
+
+
+def match(guides: np.ndarray, ys: range, xs: range) -> np.ndarray:
+    """Find the best matches of the patches whose corners are `ys` by `xs`.
+
+    Parameters
+    ----------
+    guides
+        (plane, y, x), over all of which the distance is summed. They reach `RADIUS` beyond the
+        patches, and a `RUN` of cells more on the right. Their width is a multiple of `STEP`.
+
+    Returns
+    -------
+    numpy.ndarray
+        (reference, rank): the corner of each match as an index into a flattened plane.
+    """
+    planes, height, width = guides.shape
+    phases = guides.reshape(planes, height, -1, STEP).swapaxes(2, 3).copy()
+    y, x = ys.start + _SHIFTS[:, :1], xs.start + _SHIFTS[:, 1:] + np.arange(STEP)
+    offsets = y * width + x % STEP * (width // STEP) + x // STEP
+    best = np.empty((len(ys), GROUP, -(-len(xs) // RUN) * RUN + 1), np.int32)
+    _match(phases, offsets, best)
+    corners = np.empty((len(ys) * len(xs), GROUP), np.int32)
+    _list_corners(best, _SHIFTS @ [width, 1], np.multiply(ys, width), np.array(xs), corners)
+    return corners
+
+
+@kernel
+def _list_corners(
+    best: np.ndarray, shifts: np.ndarray, ys: np.ndarray, xs: np.ndarray, corners: np.ndarray
+) -> None:
+    """List references down one narrow tile after another, so that filtering stays in cache."""
+    reference = 0
+    for left in range(0, len(xs), _TILE):
+        for row in range(len(ys)):
+            for column in range(left, min(left + _TILE, len(xs))):
+                for rank in range(GROUP):
+                    shift = shifts[best[row, rank, column]]
+                    corners[reference, rank] = ys[row] + xs[column] + shift
+                reference += 1
+
+
+@kernel
+def _match(phases: np.ndarray, offsets: np.ndarray, best: np.ndarray) -> None:
+    _search(phases, offsets, best)
+
+
+@traced
+def _search(phases: Memory, offsets: Memory, best: Memory) -> None:
+    planes, height, _, cells = phases.shape
+    rows, _, columns = best.shape
+    width = cells * STEP
+    # Two rows of half-patch distances take turns as the upper half and the lower.
+    halves = stack(2 * len(_SHIFTS))
+    for run in repeat(columns / RUN):
+        for row in repeat(rows + 1):
+            lower = halves + (row & 1) * len(_SHIFTS)
+            for shift in repeat(len(_SHIFTS)):
+                lower[shift] = splat(0.0)
+            for plane in repeat(planes):
+                origin = phases + (plane * height + row * STEP) * width + run * RUN
+                _add_distances(origin, width, offsets, lower)
+            for _ in repeat(row.if_above(0, 1, 0)):
+                for rank, shifts in enumerate(_best_shifts(halves)):
+                    best.store(((row - 1) * GROUP + rank) * columns + run * RUN, shifts)
+
+
+def _add_distances(origin: Memory, width: Value, offsets: Memory, distances: Memory) -> None:
+    """Add, for every shift, the squared distance of each cell and its right-hand neighbour."""
+
+    def pixels(shift: Value | int) -> list[Value]:
+        starts = [origin + offsets[shift * STEP + x] for x in range(STEP)]
+        return [start.load(width * y) for y in range(STEP) for start in starts]
+
+    reference = pixels(0)
+    for shift in repeat(len(_SHIFTS)):
+        errors = [a - b for a, b in zip(reference, pixels(shift), strict=True)]
+        cell = dot(errors[::2], errors[::2]) + dot(errors[1::2], errors[1::2])
+        distances[shift] += cell + cell.shuffle([*range(1, LANES), 0])
+
+
+def _best_shifts(halves: Memory) -> list[Value]:
+    """Pass every shift down a sorted list, which needs no branch."""
+    best = stack(GROUP, integers=True)
+    for rank in range(GROUP):
+        best[rank] = splat(2**31 - 1)
+    for shift in repeat(len(_SHIFTS)):
+        distance = halves[shift] + halves[shift + len(_SHIFTS)]
+        key = distance.bits() & ~_SHIFT_BITS | splat(shift)
+        for rank in range(GROUP):
+            held = best[rank]
+            best[rank], key = key.if_above(held, held, key), key.if_above(held, key, held)
+    return [best[rank] & _SHIFT_BITS for rank in range(GROUP)]
