@@ -9,6 +9,7 @@ from spfusion.errors import SpfusionError
 from spfusion.report.layers import DRAWN, has_data, layer_groups
 from spfusion.report.pages import render
 from spfusion.report.pictures import data_url
+from spfusion.science.calibration import calibrate
 
 _SIDE = 320
 #: The most bands and angles that are drawn, evenly spaced among those there are.
@@ -47,10 +48,12 @@ class Sheet:
 def show(dataset: xr.Dataset) -> Sheet:
     """Display a scene or its products in a notebook, as thumbnails with legends.
 
-    Only a coarse grid of pixels is kept in memory. The output holds no script, so it shows
-    wherever the saved notebook does.
+    A scene's counts are shown calibrated. Only a coarse grid of pixels is kept in memory. The
+    output holds no script, so it shows wherever the saved notebook does.
     """
     drawn = [name for name in DRAWN if name in dataset] if isinstance(dataset, xr.Dataset) else []
     if not drawn:
         raise SpfusionError(f"show needs a Dataset with one of {', '.join(DRAWN)}")
+    if "quality" not in dataset and {"polarized", "spectral"} & set(drawn):
+        dataset = calibrate(dataset.chunk())
     return Sheet(dataset[drawn])

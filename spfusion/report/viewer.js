@@ -73,13 +73,13 @@ async function refresh() {
 function choose(choice) {
   if (choice !== chosen) [previous, chosen] = [chosen, choice];
   choice.checked = true;
+  choice.parentElement.scrollIntoView({ block: "nearest", inline: "nearest" });
   history.replaceState(null, "", `#${choice.value}`);
   refresh();
 }
 
 function step(by) {
   choose(choices.at((choices.indexOf(chosen) + by) % choices.length));
-  chosen.parentElement.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function chooseFromAddress() {

@@ -129,7 +129,7 @@ def _survey(images: xr.Dataset, pairs: Sequence[Pair]) -> dict[Pair, _Tally]:
     strips = dask.compute(*survey_strips(partial(_tally_strip, names, pairs), *arrays, halo=HALO))
     return {
         pair: _Tally(
-            np.sum([strip[pair].joint for strip in strips], axis=0, dtype=np.int64),
+            np.stack([strip[pair].joint for strip in strips]).sum(axis=0, dtype=np.int64),
             np.concatenate([strip[pair].similarity for strip in strips]).sum(axis=0),
             np.concatenate([strip[pair].edges for strip in strips]).sum(axis=0),
         )

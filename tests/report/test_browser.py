@@ -158,7 +158,10 @@ def test_two_layers_side_by_side(viewer):
     showing(viewer, "classes aolp")
     assert colour_at(viewer, 16, 30) == [0x10, 0xA0, 0x20]
     assert colour_at(viewer, 48, 30) == palettes.CYCLIC[191].tolist()
-    viewer.fill("#split", "0")
+    viewer.mouse.move(*place(viewer, 31.5, 23.5))
+    viewer.mouse.down()
+    viewer.mouse.move(*place(viewer, 10, 23.5))
+    viewer.mouse.up()
     assert colour_at(viewer, 16, 30) == palettes.CYCLIC[64].tolist()
 
 

@@ -22,13 +22,27 @@ def test_a_raw_scene_shows_its_frames(parse):
     assert {"Colour", "730nm", "0°", "135°"} <= set(texts)
 
 
-def test_a_hyperspectral_scene_is_thinned_before_it_is_loaded(parse):
-    # Loaded whole, it would take 2 TB.
-    cube = da.broadcast_to(np.float32(1), (200, 50_000, 50_000), chunks=(1, -1, -1))
-    scene = xr.Dataset({"spectral": (("spectral_band", "y", "x"), cube)})
-    sheet = show(scene)
-    assert repr(sheet) == "<scene, 50000x50000 px: spectral>"
+def test_counts_are_shown_in_the_legends_units(parse):
+    frames = ("spectral_band", "y", "x"), np.full((1, 4, 4), 51, np.uint8)
+    texts = parse(
+        show(xr.Dataset({"spectral": frames}, {"spectral_band": [730]}))._repr_html_()
+    ).texts
+    assert texts[-2:] == ["0.2", "fraction of full scale"]
+
+
+def test_a_hyperspectral_scene_is_read_late_and_in_part(parse):
+    read = []
+
+    def band(block_id=None):
+        read.append(block_id[0])
+        return np.ones((1, 20, 700), np.float32)
+
+    cube = da.map_blocks(band, chunks=((1,) * 120, 20, 700), meta=np.empty((0, 0, 0), np.float32))
+    frames = ("spectral_band", "y", "x"), cube
+    sheet = show(xr.Dataset({"spectral": frames}, {"spectral_band": range(800, 920)}))
+    assert repr(sheet) == "<scene, 700x20 px: spectral>" and not read
     assert len(parse(sheet._repr_html_()).values("src")) == 12
+    assert sorted(read) == list(range(0, 120, 10))
 
 
 @pytest.mark.parametrize("other", [xr.Dataset(), xr.DataArray([1]), "captures/scene-0"])
