@@ -38,7 +38,7 @@ def test_keys_win_over_the_preset_and_the_preset_can_be_taken_back():
 
 def test_a_definition_as_windows_saves_it(tmp_path):
     file = tmp_path / "lab.yaml"
-    text = 'captures: in\\day1\r\ncatalog: out\r\nsettings:\r\n  network: {tile: "128"}\r\n  fusion:\r\n'
+    text = 'captures: in\\day1\r\nsettings:\r\n  network: {tile: "128"}\r\n  fusion:\r\n'
     file.write_text(text, encoding="utf-8-sig", newline="")
     definition = read_definition(file)
     assert definition.captures == (tmp_path / "in" / "day1",)

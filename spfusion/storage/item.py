@@ -42,6 +42,7 @@ def describe_scene(
         "title": attrs.get("name", scene),
         "spfusion:format": FORMAT,
         **{f"spfusion:{key}": attrs[key] for key in ("window", "frames", "units", "skipped")},
+        "spfusion:frame_size": attrs.get("frame_size"),
         "spfusion:pair": products["csi"].attrs["pair"] if "csi" in products else None,
         "spfusion:legend": products["classes"].attrs["legend"],
         "spfusion:versions": {library: version(library) for library in _LIBRARIES},

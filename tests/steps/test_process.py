@@ -135,7 +135,7 @@ def test_half_a_scene_keeps_its_colours_with_the_basis_of_the_whole(simulated, p
 
 def test_a_basis_of_other_inputs_is_refused(simulated, products, tmp_path):
     (tmp_path / "basis.json").write_text(products.attrs["basis"])
-    with pytest.raises(spfusion.SpfusionError, match="fuses cpi, csi, cii .* gives csi, cii"):
+    with pytest.raises(spfusion.SpfusionError, match=r"fuses cpi, csi, cii .* gives csi, cii"):
         spfusion.process(
             simulated[0].drop_dims("angle"), {"fusion": {"basis": tmp_path / "basis.json"}}
         )

@@ -18,13 +18,13 @@ from spfusion.settings.fusion import SegmentSettings
 
 # How far each feature spreads within one material. Physical scales, and not the scene's own,
 # keep a scene of one material in one class.
-_CONTRAST_SPREAD = 0.08
+_LOG_RATIO_SPREAD = 0.15
 _POLARIZATION_SPREAD = 0.14
 _LOG_INTENSITY_SPREAD = 0.8
 # Above this DoLP, angle counts for more than degree, which varies with every tilt of a leaf.
 _DOLP_KNEE = 0.1
 # Ratios fade out below this share of the scene's mean level, where they are mostly noise.
-_DARK_SHARE = 0.05
+_DARK_SHARE = 0.1
 # A material gets its own centre within a cluster if it fits this share of the cluster's pixels.
 _QUORUM = 0.25
 
@@ -42,7 +42,9 @@ def cluster(
     """
     inputs = _inputs(sample)
     floors = {
-        name: _DARK_SHARE * float(abs(image).mean()) + 1e-12 for name, image in inputs.items()
+        name: _DARK_SHARE * float(abs(inputs[name]).mean()) + 1e-12
+        for name in ("cii", "first", "second")
+        if name in inputs
     }
     points = _describe({name: image.values for name, image in inputs.items()}, floors).T
     centres = find_modes(points, settings.classes)
@@ -55,11 +57,11 @@ def cluster(
 
     images = [image.data for image in _inputs(features).values()]
     classes, confidence = map_strips(
-        partial(_label_strip, floors, centres, codes),
+        partial(_label_strip, list(inputs), floors, centres, codes),
         features["quality"].data,
         *images,
         outputs=[((), np.uint8), ((), np.float32)],
-        halo=1,
+        halo=2,
     )
     dims = "y", "x"
     return xr.Dataset(
@@ -77,14 +79,13 @@ def _inputs(features: xr.Dataset) -> dict[str, xr.DataArray]:
 
 def _describe(inputs: Mapping[str, np.ndarray], floors: Mapping[str, float]) -> np.ndarray:
     """Give ``(feature, ...)``, each in units of its spread."""
-    features = [np.log(np.abs(inputs["cii"]) + floors["cii"]) / _LOG_INTENSITY_SPREAD]
+    level = {name: np.abs(inputs[name]) + floor for name, floor in floors.items()}
+    features = [np.log(level["cii"]) / _LOG_INTENSITY_SPREAD]
     if "q" in inputs:
         gain = (1 / _POLARIZATION_SPREAD) / (inputs["dolp"] + _DOLP_KNEE)
         features += [inputs["q"] * gain, inputs["u"] * gain]
     if "first" in inputs:
-        first, second = inputs["first"], inputs["second"]
-        total = np.abs(first) + np.abs(second) + (floors["first"] + floors["second"])
-        features.append((first - second) / (total * _CONTRAST_SPREAD))
+        features.append(np.log(level["first"] / level["second"]) / _LOG_RATIO_SPREAD)
     return np.stack(features, dtype=np.float32)
 
 
@@ -104,16 +105,17 @@ def _name_centres(
 
 
 def _label_strip(
+    names: list[str],
     floors: Mapping[str, float],
     centres: np.ndarray,
     codes: np.ndarray,
     flags: np.ndarray,
     *blocks: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    features = _describe(dict(zip(floors, blocks, strict=True)), floors)
+    features = _describe(dict(zip(names, blocks, strict=True)), floors)
     for feature in features:
         # Bands are not denoised. Beside no data, a pixel stands alone.
-        smooth = cv2.GaussianBlur(feature, (3, 3), 0)
+        smooth = cv2.GaussianBlur(feature, (5, 5), 0)
         np.copyto(feature, smooth, where=smooth == smooth)
     classes, confidence = _assign(features, centres, codes)
     absent = flags & quality.NO_DATA != 0

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-# Distances are in units of the spread expected within one material.
-_SEPARATION = 2.6
-_LEAST_SHARE = 0.002
-_MOST_MODES = 8
+# Distances are in units of the spread expected within one material, and densities are the share
+# of all points within about a bandwidth.
+_BANDWIDTH = 0.7
+_PEAK_DISTANCE, _PEAK_DENSITY = 2.5, 0.001
+_REACH, _MOST_UNREACHED = 3.0, 0.15
+_MOST_MODES = 6
 _MOST_CELLS = 1200
 _REFINEMENTS = 5
 
@@ -13,21 +15,24 @@ _REFINEMENTS = 5
 def find_modes(points: np.ndarray, count: int | None = None) -> np.ndarray:
     """Give the centres of the crowds among ``(point, feature)``, the largest first.
 
-    A mode is a peak of density that lies far from any denser place (Rodriguez and Laio, 2014),
-    so a smooth spread is never cut in two and the number of modes need not be known. With a
-    `count`, that many of the most distinct peaks are taken.
+    Every peak of density that is far from any denser place is a crowd, however small (Rodriguez
+    and Laio, 2014). Where materials blend into each other with no peaks, crowds are added until
+    most points lie within reach of one. With a `count`, that many of the most distinct are taken.
     """
     cells, shares = _bin(points)
-    distances = squared_distances(cells, cells)
-    density = np.exp(-distances / 2) @ shares
-    order = np.argsort(-density, kind="stable")
-    cells, density, distances = cells[order], density[order], distances[np.ix_(order, order)]
-    distances[np.triu_indices(len(cells))] = np.inf
-    isolation = np.sqrt(distances.min(axis=1))
-    # Peaks that hold next to nothing rank last.
-    distinctness = np.where(density > _LEAST_SHARE / 2, isolation, density)
-    count = count or min(int((distinctness > _SEPARATION).sum()), _MOST_MODES) or 1
-    centres = cells[np.argsort(-distinctness, kind="stable")[:count]]
+    distances = np.sqrt(squared_distances(cells, cells))
+    density = np.exp(-((distances / _BANDWIDTH) ** 2) / 2) @ shares
+    isolation = np.where(density > density[:, None], distances, np.inf).min(axis=1)
+    chosen = [int(density.argmax())]
+    while len(chosen) < (count or _MOST_MODES):
+        apart = distances[chosen].min(axis=0)
+        peaks = (np.minimum(isolation, apart) > _PEAK_DISTANCE) & (density > _PEAK_DENSITY)
+        unreached = apart > _REACH
+        if not (count or peaks.any() or shares[unreached].sum() > _MOST_UNREACHED):
+            break
+        eligible = peaks if peaks.any() else unreached if unreached.any() else True
+        chosen.append(int((eligible * density * apart**2).argmax()))
+    centres = cells[chosen]
     for _ in range(_REFINEMENTS):
         members = nearest(points, centres)
         sizes = np.bincount(members)

@@ -1,0 +1,37 @@
+"""Timing a whole process, as the speed benchmarks do."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+SPFUSION = sys.executable, "-m", "spfusion"
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    gigabytes: float
+    output: str
+
+
+def measure(*command, **environment):
+    """Run a command and give its wall and CPU seconds, its peak memory and what it printed."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=os.environ | environment
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    wall = time.perf_counter() - started
+    if status:
+        raise SystemExit(f"failed: {command}\n{output}")
+    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, output)
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()
