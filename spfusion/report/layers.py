@@ -48,13 +48,15 @@ def _results(view: xr.Dataset) -> Iterator[Layer]:
         palette = palettes.listed({entry["code"]: entry["colour"] for entry in legend})
         names = {entry["code"]: entry["name"] for entry in legend}
         codes = view["classes"].values
-        yield Layer("classes", "Classes", "The class map", codes, palette, names=names, exact=True)
+        yield Layer(
+            "classes", "Classes", "Each pixel's class", codes, palette, names=names, exact=True
+        )
     if "confidence" in view:
         about = "Confidence in each pixel's class"
         yield _scaled(view["confidence"], "Confidence", about, Scale(0, 1), palettes.SEQUENTIAL)
     if "quality" in view:
         names = {0: "no flag", **quality.MEANINGS}
-        about, codes = "Quality flags", view["quality"].values
+        about, codes = "Why a pixel is less to be trusted", view["quality"].values
         yield Layer("quality", "Quality", about, codes, palettes.FLAGS, names=names, exact=True)
 
 
