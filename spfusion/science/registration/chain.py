@@ -5,75 +5,73 @@ tree, and a pair that fails is replaced by the next most alike.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
-import dask
-import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
 
 from spfusion.errors import SpfusionError
-from spfusion.science.registration.crop import row_spans
+from spfusion.science.registration.crop import Footprint
+from spfusion.science.registration.detail import Detail
 from spfusion.science.registration.exposures import Exposure, dissimilarity
-from spfusion.science.registration.features import match_features
 from spfusion.science.registration.geometry import Link
-from spfusion.science.registration.phase import match_phase
-from spfusion.science.registration.pyramid import Pyramid
-from spfusion.science.strips import survey_strips
+from spfusion.science.registration.malus import fits_unmoved
+from spfusion.science.registration.pairs import Pair, Survey, match_pairs
 
-Pair = tuple[Exposure, Exposure]
-#: By file: the matrix from the reference frame, and the `row_spans` of the frame's data.
-Located = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
-
-_MATCHERS = {"phase": match_phase, "features": match_features}
-#: Frames are held whole while they are matched; this many pixels of them at a time.
-_PIXELS_AT_ONCE = 110_000_000
 _FAILURES_PER_FRAME = 3
+_IN_PLACE = Link(np.eye(3), in_place=True)
 
 
-def locate_in_place(exposures: Sequence[Exposure]) -> Located:
-    """Take the frames as aligned, and only find where their data lies."""
-    surveys = {exposure.file: survey_strips(_strip_spans, exposure.grey) for exposure in exposures}
-    spans = {file: np.hstack(strips) for file, strips in dask.compute(surveys)[0].items()}
-    return {file: np.eye(3) for file in spans}, spans
+def locate_frames(
+    exposures: Sequence[Exposure], method: str
+) -> tuple[list[np.ndarray], list[Footprint]]:
+    """Find each frame's matrix from the first, and its footprint. Featureless frames stay put."""
+    links, surveys = _link_frames(exposures, method)
+    for series in _polarizer_series(exposures):
+        links = _checked(series, links, surveys)
 
-
-def locate_frames(exposures: Sequence[Exposure], method: str) -> Located:
-    """Find each frame's matrix from the first. Featureless frames stay where they are."""
-    untried = sorted(combinations(exposures, 2), key=lambda pair: dissimilarity(*pair))
-    links: dict[Pair, Link] = {}
-    spans: dict[str, np.ndarray] = {}
-    featureless: set[Exposure] = set()
-    failures: Counter[Exposure] = Counter()
-    while pairs := _spanning_pairs(untried, list(links)):
-        for batch in _batches(pairs):
-            matches, surveys = _match(batch, method)
-            spans |= {exposure.file: rows for exposure, (rows, _) in surveys.items()}
-            featureless |= {exposure for exposure, (_, blank) in surveys.items() if blank}
-            links |= {pair: link for pair, link in matches.items() if link}
-        failures.update(frame for pair in pairs if pair not in links for frame in pair)
-        linked = {frame for pair in links for frame in pair}
-        hopeless = featureless | {f for f, n in failures.items() if n >= _FAILURES_PER_FRAME}
-        untried = [p for p in untried if p not in pairs and (hopeless - linked).isdisjoint(p)]
-
-    groups = [_follow(exposure, links) for exposure in exposures]
-    detailed = [group for group in groups if group.keys() - featureless]
-    placed = max(detailed, key=len, default={})
-    strays = [frame.file for frame in exposures if frame not in featureless | placed.keys()]
-    if strays:
+    groups = [_follow(frame, links) for frame in exposures]
+    # A match proves that a frame has detail, however faint.
+    matched = {frame for pair, link in links.items() if link is not _IN_PLACE for frame in pair}
+    detailed = matched | {frame for frame in exposures if surveys[frame].detail is Detail.CLEAR}
+    placed = max((group for group in groups if detailed & group.keys()), key=len, default={})
+    if strays := [frame.file for frame in exposures if frame in detailed - placed.keys()]:
         raise SpfusionError(
-            f"{', '.join(strays)} cannot be aligned with {next(iter(placed)).file}: no detail "
-            "matches. Check that they show one scene; if they are aligned already, "
+            f"{', '.join(strays)} cannot be aligned with {next(iter(placed)).file}: too little "
+            "detail matches. Check that they show one scene; if they are aligned already, "
             "set register.enabled=false"
         )
     moving = {frame.stack for frame, link in placed.items() if not link.in_place}
     moved = {frame: link.matrix for frame, link in placed.items() if frame.stack in moving}
-    return {frame.file: moved.get(frame, np.eye(3)) for frame in exposures}, spans
+    matrices = [moved.get(frame, np.eye(3)) for frame in exposures]
+    return matrices, [surveys[frame].footprint for frame in exposures]
 
 
-def _strip_spans(rows: slice, window: slice, block: np.ndarray) -> np.ndarray:
-    return row_spans(block)
+def _link_frames(
+    exposures: Sequence[Exposure], method: str
+) -> tuple[dict[Pair, Link], dict[Exposure, Survey]]:
+    untried = sorted(combinations(exposures, 2), key=lambda pair: dissimilarity(*pair))
+    links: dict[Pair, Link] = {}
+    surveys: dict[Exposure, Survey] = {}
+    failures: Counter[Exposure] = Counter()
+    while pairs := _spanning_pairs(untried, list(links)):
+        found, seen = match_pairs(pairs, method)
+        links, surveys = links | found, surveys | seen
+        # A pair with a featureless frame in it says nothing against the other frame.
+        for pair in set(pairs) - found.keys():
+            failures.update(frame for frame, other in (pair, pair[::-1]) if _is_clear(seen[other]))
+        linked = {frame for pair in links for frame in pair}
+        hopeless = {
+            frame
+            for frame in surveys.keys() - linked
+            if failures[frame] >= _FAILURES_PER_FRAME or not _is_clear(surveys[frame])
+        }
+        untried = [pair for pair in untried if pair not in pairs and hopeless.isdisjoint(pair)]
+    return links, surveys
+
+
+def _is_clear(survey: Survey) -> bool:
+    return survey.detail is Detail.CLEAR
 
 
 def _spanning_pairs(candidates: Sequence[Pair], joined: Sequence[Pair]) -> list[Pair]:
@@ -88,35 +86,35 @@ def _spanning_pairs(candidates: Sequence[Pair], joined: Sequence[Pair]) -> list[
     return picked[len(joined) :]
 
 
-def _batches(pairs: Sequence[Pair]) -> Iterator[Sequence[Pair]]:
-    size = max(1, _PIXELS_AT_ONCE // pairs[0][0].grey.size)
-    return (pairs[start : start + size] for start in range(0, len(pairs), size))
+def _polarizer_series(exposures: Sequence[Exposure]) -> list[list[Exposure]]:
+    """Give the exposures of each band that has a file for each of four angles or more."""
+    series: dict[str, list[Exposure]] = {}
+    for frame in exposures:
+        if frame.stack == "polarized":
+            series.setdefault(frame.planes[0].band, []).append(frame)
+    return [frames for frames in series.values() if len(frames) > 3]
 
 
-def _match(
-    pairs: Sequence[Pair], method: str
-) -> tuple[dict[Pair, Link | None], dict[Exposure, tuple[np.ndarray, bool]]]:
-    """Match `pairs` side by side. Only matrices and small surveys leave the workers."""
-    frames = dict.fromkeys(frame for pair in pairs for frame in pair)
-    pyramids = {frame: _lazy_pyramid(frame) for frame in frames}
-    matches, surveys = dask.compute(
-        [dask.delayed(_MATCHERS[method])(*map(pyramids.get, pair)) for pair in pairs],
-        [(pyramid.spans, pyramid.featureless) for pyramid in pyramids.values()],
-    )
-    return dict(zip(pairs, matches, strict=True)), dict(zip(frames, surveys, strict=True))
-
-
-def _lazy_pyramid(frame: Exposure) -> Delayed:
-    grey = frame.grey
-    if isinstance(grey, da.Array):
-        grey = grey.rechunk(-1).to_delayed(optimize_graph=False).item()
-    return dask.delayed(Pyramid)(grey)
+def _checked(
+    series: list[Exposure], links: dict[Pair, Link], surveys: dict[Exposure, Survey]
+) -> dict[Pair, Link]:
+    """Overrule the matches within a series that obeys Malus's law better where it lies."""
+    found = _follow(series[0], links)
+    is_whole = all(frame in found for frame in series)
+    if not fits_unmoved(
+        [frame.planes[0].angle or 0 for frame in series],
+        [surveys[frame].thumbnail for frame in series],
+        [found[frame].matrix for frame in series] if is_whole else None,
+    ):
+        return links
+    others = {pair: link for pair, link in links.items() if not set(pair) <= set(series)}
+    return others | dict.fromkeys(combinations(series, 2), _IN_PLACE)
 
 
 def _follow(root: Exposure, links: dict[Pair, Link]) -> dict[Exposure, Link]:
     """Compose the links from `root` to every frame that is connected with it."""
     steps = links | {(second, first): link.reversed() for (first, second), link in links.items()}
-    reached = {root: Link(np.eye(3), in_place=True)}
+    reached = {root: _IN_PLACE}
     while onward := {
         second: reached[first].then(link)
         for (first, second), link in steps.items()

@@ -2,47 +2,43 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import dask
 import numpy as np
+from dask.delayed import Delayed
 
+from spfusion.science.registration.exposures import Exposure, whole
 from spfusion.science.registration.geometry import Box, project
+from spfusion.science.strips import survey_strips
 
 #: A ragged border is cut off if that keeps this share of the frame's data.
 _LEAST_KEPT = 0.85
+#: Black padding is at most this deep, in pixels and as a share of the frame's shorter side.
+_DEEPEST_PADDING, _DEEPEST_SHARE = 32, 1 / 24
 #: Rounding in a matrix must not cost a row of pixels.
 _SLACK = 1e-6
 
 
-def row_spans(image: np.ndarray) -> np.ndarray:
-    """Give, as ``(2, row)``, the column where each row's data starts and the one after its end."""
-    valid = np.isfinite(image)
-    width = image.shape[1]
-    spans = np.stack([valid.argmax(axis=1), width - valid[:, ::-1].argmax(axis=1)])
-    spans[:, ~valid.any(axis=1)] = [[width], [0]]
-    return spans
+class Footprint(NamedTuple):
+    """The box that `bounds` a frame's data, and the `content` within its ragged borders."""
+
+    bounds: Box
+    content: Box
 
 
-def bounding_box(spans: np.ndarray) -> Box:
-    """Give the smallest box that holds all data; it is empty if there is none."""
-    rows = np.flatnonzero(spans[1])
-    if not rows.size:
-        return Box(0, 0, 0, 0)
-    return Box(int(spans[0].min()), int(rows[0]), int(spans[1].max()), int(rows[-1]) + 1)
-
-
-def content_box(spans: np.ndarray) -> Box:
-    """Give the largest box clear of the no-data border, if the border is thin, else all data."""
-    bounds = bounding_box(spans)
-    if bounds.height < 3:
-        return bounds
-    starts, stops = spans[:, bounds.top : bounds.bottom]
-    depth = math.ceil(bounds.height * (1 - _LEAST_KEPT))
-    lefts, rights = _extreme_after_trims(starts, depth), -_extreme_after_trims(-stops, depth)
-    areas = (rights - lefts) * (bounds.height - np.add.outer(range(depth), range(depth)))
-    top, bottom = best = np.unravel_index(areas.argmax(), areas.shape)
-    if areas[best] < _LEAST_KEPT * (stops - starts).clip(0).sum():
-        return bounds
-    return Box(*map(int, (lefts[best], bounds.top + top, rights[best], bounds.bottom - bottom)))
+def survey_footprint(exposure: Exposure) -> Delayed:
+    """Give the `Footprint` of an exposure, not yet computed."""
+    depth = min(_DEEPEST_PADDING, int(min(exposure.grey.shape) * _DEEPEST_SHARE))
+    edges = [
+        whole(side[: 2 * depth + 1])
+        for image in exposure.images
+        for side in (image.T, image, image.T[::-1], image[::-1])
+    ]
+    paddings = [dask.delayed(_padding)(edge) for edge in edges]
+    return dask.delayed(_footprint)(
+        survey_strips(_row_spans, exposure.grey), paddings, exposure.grey.shape
+    )
 
 
 def common_window(
@@ -58,7 +54,57 @@ def common_window(
     return Box(int(left), int(top), int(right), int(bottom))
 
 
-def _extreme_after_trims(values: np.ndarray, depth: int) -> np.ndarray:
+def _row_spans(rows: slice, window: slice, block: np.ndarray) -> np.ndarray:
+    """Give, as ``(2, row)``, the column where each row's data starts and the one after its end."""
+    valid = np.isfinite(block)
+    width = block.shape[1]
+    spans = np.stack([valid.argmax(axis=1), width - valid[:, ::-1].argmax(axis=1)])
+    spans[:, ~valid.any(axis=1)] = [[width], [0]]
+    return spans
+
+
+def _padding(edge: np.ndarray) -> int:
+    """Give the depth of the zeros that pad one channel; `edge` runs inwards along its first axis.
+
+    Shadow has zeros too, but they do not end in unbroken light along a stretch of the edge.
+    """
+    black, deepest = edge == 0, len(edge) // 2
+    depths = black.argmin(axis=0)
+    depths[black[deepest:].any(axis=0) | (black.sum(axis=0) > depths + 2)] = 0
+    stretch = min(_DEEPEST_PADDING // 2, len(depths))
+    return int(np.lib.stride_tricks.sliding_window_view(depths, stretch).min(axis=1).max())
+
+
+def _footprint(strips: list[np.ndarray], paddings: list[int], shape: tuple[int, int]) -> Footprint:
+    spans = np.hstack(strips)
+    rows = np.flatnonzero(spans[1])
+    if not rows.size:
+        return Footprint(Box(0, 0, 0, 0), Box(0, 0, 0, 0))
+    bounds = Box(int(spans[0].min()), int(rows[0]), int(spans[1].max()), int(rows[-1]) + 1)
+    left, top, right, bottom = np.reshape(paddings, (-1, 4)).max(axis=0).tolist()
+    inner = _within_borders(spans, bounds)
+    content = Box(
+        max(inner.left, left),
+        max(inner.top, top),
+        min(inner.right, shape[1] - right),
+        min(inner.bottom, shape[0] - bottom),
+    )
+    return Footprint(bounds, content if min(content.width, content.height) > 0 else bounds)
+
+
+def _within_borders(spans: np.ndarray, bounds: Box) -> Box:
+    """Give the largest box clear of the no-data border if that border is thin, else `bounds`."""
+    starts, stops = spans[:, bounds.top : bounds.bottom]
+    depth = math.ceil(bounds.height * (1 - _LEAST_KEPT))
+    lefts, rights = _largest_after_trims(starts, depth), -_largest_after_trims(-stops, depth)
+    areas = (rights - lefts) * (bounds.height - np.add.outer(range(depth), range(depth)))
+    top, bottom = best = np.unravel_index(areas.argmax(), areas.shape)
+    if areas[best] < _LEAST_KEPT * (stops - starts).clip(0).sum():
+        return bounds
+    return Box(*map(int, (lefts[best], bounds.top + top, rights[best], bounds.bottom - bottom)))
+
+
+def _largest_after_trims(values: np.ndarray, depth: int) -> np.ndarray:
     """Give the maximum of `values` without its first i and last j, for i and j below `depth`."""
     middle = len(values) // 2
     upper = np.maximum.accumulate(values[middle::-1])[::-1]

@@ -1,8 +1,9 @@
 """The exposures of a scene: its planes, grouped by the file that they came from."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -26,6 +27,7 @@ class Exposure:
     """Planes that were recorded together, and so share one transform."""
 
     planes: list[Plane]
+    images: list[Array]
     grey: Array
 
     @property
@@ -35,6 +37,10 @@ class Exposure:
     @property
     def stack(self) -> str:
         return self.planes[0].stack
+
+    def shares_band(self, other: "Exposure") -> bool:
+        """Tell whether only the polarizer's angle sets the two apart."""
+        return (self.stack, self.planes[0].band) == (other.stack, other.planes[0].band)
 
 
 def list_planes(scene: xr.Dataset) -> list[Plane]:
@@ -58,7 +64,7 @@ def list_exposures(scene: xr.Dataset) -> list[Exposure]:
     by_file: dict[str, list[Plane]] = {reference_file(scene): []}
     for plane in list_planes(scene):
         by_file.setdefault(plane.file, []).append(plane)
-    return [Exposure(planes, _grey(scene, planes)) for planes in by_file.values()]
+    return [_expose(scene, planes) for planes in by_file.values()]
 
 
 def dissimilarity(first: Exposure, second: Exposure) -> float:
@@ -70,6 +76,14 @@ def dissimilarity(first: Exposure, second: Exposure) -> float:
     return colour + 10 * (a.stack != b.stack)
 
 
-def _grey(scene: xr.Dataset, planes: list[Plane]) -> Array:
-    first, *others = (scene[plane.stack].data[plane.position] for plane in planes)
-    return sum(others, start=first)
+def whole(image: Array) -> Any:
+    """Give an image in a form that reaches a delayed function as one NumPy array."""
+    if not isinstance(image, da.Array):
+        return image
+    # Optimising this graph apart would read the chunks that it shares with others twice.
+    return image.rechunk(-1).to_delayed(optimize_graph=False).item()
+
+
+def _expose(scene: xr.Dataset, planes: list[Plane]) -> Exposure:
+    images = [scene[plane.stack].data[plane.position] for plane in planes]
+    return Exposure(planes, images, grey=sum(images[1:], start=images[0]))

@@ -17,8 +17,6 @@ _FEWEST_INLIERS = 12
 
 def match_features(reference: Pyramid, moving: Pyramid) -> Link | None:
     """Locate `moving` from `reference`, or give None if too few feature points agree."""
-    if reference.featureless or moving.featureless:
-        return None
     (here, described), (there, candidates) = _find_points(reference), _find_points(moving)
     if min(len(here), len(there)) < _FEWEST_INLIERS:
         return None

@@ -60,6 +60,13 @@ def similarity(
     return np.array([[cos, -sin, shift[0]], [sin, cos, shift[1]], [0, 0, 1]])
 
 
+def is_plausible(matrix: np.ndarray, points: np.ndarray) -> bool:
+    """Tell whether a camera could do this: no mirror, no turn of 45 degrees, mild perspective."""
+    (a, b, _), (c, d, _), depth = matrix
+    tilt = np.abs(points @ depth[:2] / depth[2]).max()
+    return bool(abs(c) < a and abs(b) < d and tilt < 0.25 and 1 / 16 < magnification(matrix) < 16)
+
+
 def magnification(matrix: np.ndarray) -> float:
     """Give the number of pixels, along one axis, that `matrix` takes one pixel to."""
     return float(np.sqrt(abs(np.linalg.det(matrix[:2, :2] / matrix[2, 2]))))

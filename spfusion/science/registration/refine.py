@@ -7,29 +7,27 @@ is the cell's correlation. Cells that disagree, such as glints and moved leaves,
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from spfusion.science.jit import kernel
-from spfusion.science.registration.geometry import project, similarity
-from spfusion.science.registration.pyramid import Pyramid, to_frame
-from spfusion.science.registration.resampling import resample
-from spfusion.science.registration.search import matching_level
+from spfusion.science.registration.cells import Cells, Sheet
+from spfusion.science.registration.geometry import is_plausible, project, similarity
+from spfusion.science.registration.pyramid import Pyramid
 
-_CELL = 8
-_TILE = 64
-#: Larger levels are sampled by this many tiles along each side.
-_TILES_PER_SIDE = 9
-_MARGIN = 5
-_MOST_STEPS = 12
-#: A step below this many pixels of a level ends that level.
-_SETTLED = 0.004
-_CHANCE = 0.15
-_FLOOR = 0.05
-_SIGMA = 0.7
+_MOST_STEPS = 20
+#: A step below this many of its pixels ends a coarse level, and the finest one.
+_NEAR, _SETTLED = 0.04, 0.004
+#: Levels with fewer pixels use the small cells.
+_COARSE_PIXELS = 30_000
+#: By the side of a cell, the squared correlation that unrelated cells seldom reach.
+_CHANCE = {8: 0.35, 16: 0.14}
+#: Added to 1 - r², so that a few very clean cells do not decide the fit.
+_FLOOR = 0.2
+#: A cell's weight halves at this multiple of the median misfit.
+_OUTLYING = 6.0
+#: A kind of movement must explain this many times the variance that chance does.
 _PENALTY = 8.0
 
-#: The parameters, of a homography's eight, that each model frees.
+#: Shift, similarity, affine and perspective, as subspaces of a homography's eight parameters.
 _MODELS = (
     np.eye(8)[:, [2, 5]],
     np.eye(8)[:, [2, 5, 0, 3]] + np.eye(8)[:, [2, 5, 4, 1]] * [0, 0, 1, -1],
@@ -39,11 +37,19 @@ _MODELS = (
 
 
 class Fit(NamedTuple):
-    """A matrix, with how far it moves the frame's edges and the standard error of that."""
+    """A matrix, with how far it moves edges across themselves and the standard error of that."""
 
     matrix: np.ndarray
     movement: float
     error: float
+
+
+class _Step(NamedTuple):
+    """Where Newton's method leads, and the information and scatter of the cells behind it."""
+
+    parameters: np.ndarray
+    information: np.ndarray
+    scatter: np.ndarray
 
 
 def refine(reference: Pyramid, moving: Pyramid, matrix: np.ndarray, level: int) -> Fit | None:
@@ -51,109 +57,94 @@ def refine(reference: Pyramid, moving: Pyramid, matrix: np.ndarray, level: int) 
     best = None
     for finer in range(level, -1, -1):
         fit = _Level(reference, moving, finer).settle(matrix)
-        if fit is None or (best and fit.error > 1.5 * best.error):
+        if best and (fit is None or fit.error > 1.5 * best.error):
             break
-        best, matrix = fit, fit.matrix
+        if fit:
+            best, matrix = fit, fit.matrix
     return best
 
 
 class _Level:
-    """The tiles of one level of the reference frame, stacked into a sheet."""
+    """The fit at one level. Its parameters are the matrix less the identity, on a unit frame."""
 
     def __init__(self, reference: Pyramid, moving: Pyramid, level: int) -> None:
-        self.moving, self.level = moving, level
-        self.corners, self.shape = _choose_tiles(reference, level)
-        self.sheet = self._cut(reference.levels[level], np.eye(3))
-        rows, columns = (np.arange(n // _CELL) * _CELL + (_CELL - 1) / 2 for n in self.shape)
-        cells = np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
-        centres = project(to_frame(level), (self.corners[:, None] + cells).reshape(-1, 2))
+        self.moving = moving
+        cell = 16 if reference.levels[level].size > _COARSE_PIXELS else 8
+        self.sheet, self.chance = Sheet(reference, level, cell), _CHANCE[cell]
         height, width = reference.levels[0].shape
         self.radius = max(height, width) / 2
         self.from_unit = similarity(self.radius, shift=(width / 2, height / 2))
-        self.points = project(np.linalg.inv(self.from_unit), centres)
+        self.points = project(np.linalg.inv(self.from_unit), self.sheet.centres)
+        # Lenses distort most near the edge, and what overlaps there changes with every shift.
+        inset = np.minimum(self.sheet.centres, (width, height) - self.sheet.centres) / (
+            width,
+            height,
+        )
+        self.taper = np.minimum(4 * inset, 1).prod(axis=1)
+        self.pixels_per_unit = self.radius / 2**level
+        self.tolerance = (_NEAR if level else _SETTLED) / self.pixels_per_unit
 
     def settle(self, matrix: np.ndarray) -> Fit | None:
-        fit = None
-        for _ in range(_MOST_STEPS):
-            fit, step = self._step(matrix)
-            if fit is None or step < max(_SETTLED * (25 if self.level else 1), 0):
-                break
-            matrix = fit.matrix
-        return fit
-
-    def _step(self, matrix: np.ndarray) -> tuple[Fit | None, float]:
-        level = matching_level(self.moving, matrix, self.level)
-        between_levels = np.linalg.inv(to_frame(level)) @ matrix @ to_frame(self.level)
-        sums = _sum_cells(self.sheet, self._cut(self.moving.levels[level], between_levels))
-        used = np.flatnonzero(sums[:, 0] ** 2 > _CHANCE)
-        if len(used) < 3:
-            return None, 0
-        correlation, slope, curvature = (
-            sums[used, 0],
-            sums[used, 1:3],
-            sums[used][:, [[3, 4], [4, 5]]],
-        )
-        weight = _weigh(correlation, slope, curvature)
-
+        """Step from `matrix` until it stops changing, or give None if nothing holds it."""
         unit = np.linalg.inv(self.from_unit) @ matrix @ self.from_unit
-        unit /= unit[2, 2]
-        pixels = self.radius / 2**self.level
-        jacobian = _jacobian(unit, self.points[used]) * pixels
-        scores = np.einsum("ni,nij->nj", weight[:, None] * slope, jacobian)
-        weighted = weight[:, None, None] * curvature
-        information = jacobian.reshape(-1, 8).T @ (weighted @ jacobian).reshape(-1, 8)
-        strength = information[2, 2] + information[5, 5]
-        information += np.eye(8) * strength * 1e-5
-        dispersion = np.trace(np.linalg.solve(information, scores.T @ scores)) / 8
-        current = (unit - np.eye(3)).ravel()[:8]
-        wanted = current + np.linalg.solve(information, scores.sum(axis=0))
-        chosen = _simplest(wanted, information, dispersion)
+        parameters = (unit / unit[2, 2] - np.eye(3)).ravel()[:8]
+        velocity = pull = np.zeros(8)
+        for _ in range(_MOST_STEPS):
+            step = self._step(parameters)
+            if step is None or not is_plausible(_unit_matrix(step.parameters), np.eye(2)):
+                return None
+            pull, last = step.parameters - parameters, pull
+            if np.linalg.norm(pull) < self.tolerance:
+                break
+            # Noise adds to the curvature and shortens the steps; momentum makes up for it.
+            momentum = np.clip(pull @ last / (last @ last + 1e-30), 0, 0.8)
+            velocity = pull + momentum * velocity
+            parameters = parameters + velocity
+        strength = (step.information[2, 2] + step.information[5, 5]) / self.radius**2
+        movement = np.sqrt(step.parameters @ step.information @ step.parameters / strength)
+        error = np.sqrt(step.scatter[2, 2] + step.scatter[5, 5]) / strength / self.radius
+        return Fit(self._matrix(step.parameters), movement, error)
 
-        def size(change: np.ndarray) -> float:
-            return float(np.sqrt(2 * change @ information @ change / strength)) * self.radius
+    def _step(self, parameters: np.ndarray) -> _Step | None:
+        cells = self.sheet.compare(self.moving, self._matrix(parameters))
+        used = cells.correlation**2 > self.chance
+        if used.sum() < 3:
+            return None
+        cells = Cells(*(values[used] for values in cells))
+        weight = _weigh(cells, self.chance) * self.taper[used]
+        jacobian = _jacobian(_unit_matrix(parameters), self.points[used]) * self.pixels_per_unit
+        scores = np.einsum("ni,nij->nj", weight[:, None] * cells.slope, jacobian)
+        curved = (weight[:, None, None] * cells.curvature) @ jacobian
+        information = _total(jacobian, curved)
+        information += np.eye(8) * 1e-6 * information.trace()
+        wanted = parameters + np.linalg.solve(information, scores.sum(axis=0))
+        scores -= np.einsum("nij,ni->nj", curved, jacobian @ (wanted - parameters))
+        # A direction that rests on one cell shows no scatter, so that of its noise is added.
+        noise = weight * (1 / abs(cells.correlation) - abs(cells.correlation)) * self.chance / 4
+        scatter = scores.T @ scores + _total(jacobian, noise[:, None, None] * curved)
+        return _Step(_simplest(wanted, information, scatter), information, scatter)
 
-        unit = np.append(chosen, 0).reshape(3, 3) + np.eye(3)
-        if not _is_upright(unit):
-            return None, 0
-        matrix = self.from_unit @ unit @ np.linalg.inv(self.from_unit)
-        error = np.sqrt(4 * dispersion / strength) * self.radius
-        return Fit(matrix / matrix[2, 2], size(chosen), error), size(
-            chosen - current
-        ) / 2**self.level
-
-    def _cut(self, image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        """Sample every tile with its margin, and keep the band between noise and shading."""
-        tiles = np.empty((len(self.corners), *np.add(self.shape, 2 * _MARGIN)), np.float32)
-        for corner, tile in zip(self.corners - _MARGIN, tiles, strict=True):
-            resample(image, matrix, corner, tile)
-        sheet = cv2.GaussianBlur(tiles.reshape(-1, tiles.shape[2]), (3, 3), _SIGMA)
-        sheet -= cv2.GaussianBlur(sheet, (5, 5), 2)
-        return sheet.reshape(tiles.shape)
-
-
-def _choose_tiles(reference: Pyramid, level: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """Give the corners and shape of the whole level, or of the busiest tile in each region."""
-    height, width = reference.levels[level].shape
-    rows, columns = height // _TILE, width // _TILE
-    if rows * columns <= _TILES_PER_SIDE**2 or min(rows, columns) < 2:
-        return np.zeros((1, 2), int), (height, width)
-    coarse = reference.levels[level + 2][: rows * _TILE // 4, : columns * _TILE // 4]
-    detail = np.abs(cv2.Laplacian(coarse, -1, ksize=3))
-    busy = np.nan_to_num(cv2.resize(detail, (columns, rows), interpolation=cv2.INTER_AREA))
-    y, x = np.unravel_index(np.argsort(-busy, axis=None, kind="stable"), busy.shape)
-    region = y * _TILES_PER_SIDE // rows * _TILES_PER_SIDE + x * _TILES_PER_SIDE // columns
-    busiest = np.unique(region, return_index=True)[1]
-    return np.stack([x, y], axis=1)[busiest] * _TILE, (_TILE, _TILE)
+    def _matrix(self, parameters: np.ndarray) -> np.ndarray:
+        matrix = self.from_unit @ _unit_matrix(parameters) @ np.linalg.inv(self.from_unit)
+        return matrix / matrix[2, 2]
 
 
-def _weigh(correlation: np.ndarray, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+def _total(jacobian: np.ndarray, curved: np.ndarray) -> np.ndarray:
+    return jacobian.reshape(-1, 8).T @ curved.reshape(-1, 8)
+
+
+def _unit_matrix(parameters: np.ndarray) -> np.ndarray:
+    return np.append(parameters, 0).reshape(3, 3) + np.eye(3)
+
+
+def _weigh(cells: Cells, chance: float) -> np.ndarray:
     """Weigh cells by their likelihood, less for those that ask for a far larger shift than most."""
-    square = correlation**2
-    weight = (square - _CHANCE) / np.abs(correlation) / (1 - square + _FLOOR)
-    sharpness = np.trace(curvature, axis1=1, axis2=2) + 1e-6
-    misfit = weight * (slope**2).sum(axis=1) / sharpness
+    square = cells.correlation**2
+    weight = (square - chance) / np.abs(cells.correlation) / (1 - square + _FLOOR)
+    sharpness = np.trace(cells.curvature, axis1=1, axis2=2) + 1e-6
+    misfit = weight * (cells.slope**2).sum(axis=1) / sharpness
     typical = np.quantile(misfit, 0.5, weights=weight * sharpness, method="inverted_cdf")
-    return weight / (1 + misfit / (6 * typical + 1e-9))
+    return weight / (1 + misfit / (_OUTLYING * typical + 1e-9))
 
 
 def _jacobian(unit: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -166,60 +157,12 @@ def _jacobian(unit: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.linalg.inv(unit[:2, :2]) @ jacobian
 
 
-def _simplest(wanted: np.ndarray, information: np.ndarray, dispersion: float) -> np.ndarray:
-    """Fit each model to the `wanted` parameters; a parameter must earn its place."""
-    fits = []
-    for model in _MODELS:
-        weighted = model.T @ information
-        fit = model @ np.linalg.solve(weighted @ model, weighted @ wanted)
-        misfit = (fit - wanted) @ information @ (fit - wanted)
-        fits.append((misfit + _PENALTY * dispersion * model.shape[1], fit))
-    return min(fits, key=lambda fit: fit[0])[1]
-
-
-def _is_upright(unit: np.ndarray) -> bool:
-    return bool(abs(unit[1, 0]) < unit[0, 0] and unit[1, 1] > 0 and abs(unit[2, :2]).sum() < 0.5)
-
-
-@kernel(fastmath={"contract", "reassoc"})
-def _sum_cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Give each cell's correlation, and the slope and curvature of its size against a shift."""
-    rows, columns = (first.shape[1] - 2 * _MARGIN) // _CELL, (first.shape[2] - 2 * _MARGIN) // _CELL
-    out = np.empty((len(first), rows, columns, 6))
-    for tile, row, column in np.ndindex(out.shape[:3]):
-        aa = bb = ab = px = py = ax2 = bx2 = ay2 = by2 = axy = bxy = 0.0
-        aax = aay = bbx = bby = 0.0
-        for y in range(_MARGIN + row * _CELL, _MARGIN + (row + 1) * _CELL):
-            for x in range(_MARGIN + column * _CELL, _MARGIN + (column + 1) * _CELL):
-                a, ax, ay = _value_and_gradient(first, tile, y, x)
-                b, bx, by = _value_and_gradient(second, tile, y, x)
-                aa, bb, ab = aa + a * a, bb + b * b, ab + a * b
-                px, py = px + a * bx - b * ax, py + a * by - b * ay
-                aax, aay, bbx, bby = aax + a * ax, aay + a * ay, bbx + b * bx, bby + b * by
-                ax2, ay2, axy = ax2 + ax * ax, ay2 + ay * ay, axy + ax * ay
-                bx2, by2, bxy = bx2 + bx * bx, by2 + by * by, bxy + bx * by
-        norm = np.sqrt(aa * bb)
-        r = ab / norm
-        cell = out[tile, row, column]
-        cell[1] = np.sign(r) * (px / norm + r * (aax / aa - bbx / bb)) / 2
-        cell[2] = np.sign(r) * (py / norm + r * (aay / aa - bby / bb)) / 2
-        cell[3] = abs(r) * (ax2 / aa + bx2 / bb) / 2
-        cell[4] = abs(r) * (axy / aa + bxy / bb) / 2
-        cell[5] = abs(r) * (ay2 / aa + by2 / bb) / 2
-        cell[0] = r if np.isfinite(cell[1] + cell[2]) else 0
-    return out.reshape(-1, 6)
-
-
-@kernel(inline="always")
-def _value_and_gradient(sheet: np.ndarray, tile: int, y: int, x: int) -> tuple[float, float, float]:
-    across = (
-        8 * (sheet[tile, y, x + 1] - sheet[tile, y, x - 1])
-        - sheet[tile, y, x + 2]
-        + sheet[tile, y, x - 2]
-    )
-    down = (
-        8 * (sheet[tile, y + 1, x] - sheet[tile, y - 1, x])
-        - sheet[tile, y + 2, x]
-        + sheet[tile, y - 2, x]
-    )
-    return np.float64(sheet[tile, y, x]), across * (1 / 12), down * (1 / 12)
+def _simplest(wanted: np.ndarray, information: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """Keep of each richer model's gain over the last only what chance does not explain."""
+    fits = [m @ np.linalg.solve(m.T @ information @ m, m.T @ information @ wanted) for m in _MODELS]
+    # The shift is judged along each of its own axes: a straight edge fixes only one of them.
+    axes = _MODELS[0] @ np.linalg.eigh(_MODELS[0].T @ information @ _MODELS[0])[1]
+    gains = np.vstack([(axes * (fits[0] @ axes)).T, np.diff(fits, axis=0)])
+    explained, expected = (((gains @ m) * gains).sum(axis=1) for m in (information, scatter))
+    doubt = _PENALTY * expected / (explained**2 + 1e-60)
+    return (1 - np.minimum(doubt, 1) ** 4) @ gains

@@ -1,10 +1,12 @@
 """Bringing every frame onto the reference frame's grid, cropped to what all of them cover."""
 
+import dask
+import numpy as np
 import xarray as xr
 
 from spfusion.errors import SpfusionError
-from spfusion.science.registration.chain import locate_frames, locate_in_place
-from spfusion.science.registration.crop import bounding_box, common_window, content_box
+from spfusion.science.registration.chain import locate_frames
+from spfusion.science.registration.crop import common_window, survey_footprint
 from spfusion.science.registration.exposures import list_exposures, list_planes
 from spfusion.science.registration.warp import margins, warp_scene
 from spfusion.settings.register import RegisterSettings
@@ -31,13 +33,18 @@ def register(calibrated: xr.Dataset, settings: RegisterSettings | None = None) -
     settings = settings or RegisterSettings()
     exposures = list_exposures(calibrated)
     if settings.enabled and len(exposures) > 1:
-        matrices, spans = locate_frames(exposures, settings.method)
+        found, footprints = locate_frames(exposures, settings.method)
     else:
-        matrices, spans = locate_in_place(exposures)
+        found, footprints = (
+            [np.eye(3)] * len(exposures),
+            dask.compute(*map(survey_footprint, exposures)),
+        )
 
-    # A map's no-data is its footprint, not a border left by aligning it.
+    # A map's no-data is its true outline, not a border left by aligning it.
     on_a_map = calibrated.attrs.keys() & {"crs", "gcps"}
-    boxes = {file: (bounding_box if on_a_map else content_box)(spans[file]) for file in matrices}
+    files = [exposure.file for exposure in exposures]
+    matrices = dict(zip(files, found, strict=True))
+    boxes = dict(zip(files, (f.bounds if on_a_map else f.content for f in footprints), strict=True))
     planes = list_planes(calibrated)
     window = common_window(
         [boxes[plane.file] for plane in planes],

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from spfusion.science.registration.geometry import magnification, similarity
-from spfusion.science.registration.pyramid import Pyramid, to_frame
+from spfusion.science.registration.geometry import similarity
+from spfusion.science.registration.pyramid import Pyramid
 
 #: The largest shift that is searched, as a share of the frame.
-_LARGEST_SHIFT = 0.25
+_LARGEST_SHIFT = 0.2
 
 
 class Agreement(NamedTuple):
@@ -35,9 +35,9 @@ class Correlator:
         self.padded = [cv2.getOptimalDFTSize(int(n)) for n in self.thumbnail.shape + self.reach]
         self.spectrum = self._spectrum(self.thumbnail)
 
-    def best_of(self, guesses: Sequence[np.ndarray]) -> np.ndarray:
-        """Shift each guessed matrix to its peak, and give the one whose peak is highest."""
-        return max(map(self._peak, guesses), key=lambda peak: peak[0])[1]
+    def rank(self, guesses: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Shift each guessed matrix to its peak, and give them with the highest peak first."""
+        return [matrix for _, matrix in sorted(map(self._peak, guesses), key=lambda p: -p[0])]
 
     def agreement(self, matrix: np.ndarray) -> Agreement:
         """Compare the correlation at `matrix` with that at other shifts."""
@@ -46,19 +46,18 @@ class Correlator:
         return Agreement(correlation, correlation / max(1.25 * np.abs(surface).mean(), 1e-6))
 
     def _peak(self, guess: np.ndarray) -> tuple[float, np.ndarray]:
-        rows, columns = (np.linspace(-1, 1, 2 * n + 1) for n in self.reach)
-        # Along a straight edge, or on a repeating pattern, the smallest shift wins.
-        surface = self._surface(guess) * (1 - 0.2 * np.hypot(rows[:, None], columns))
-        peak = np.unravel_index(surface.argmax(), surface.shape)
-        shift = (peak - self.reach)[::-1] * 2**self.level
-        return surface[peak], guess @ similarity(shift=shift)
+        surface = self._surface(guess)
+        # Along a straight edge, or on a repeating pattern, the smallest of the good shifts wins.
+        highest = surface.max()
+        slack = min(3 / self.thumbnail.size**0.5 + 0.02, abs(highest) / 3)
+        shifts = np.argwhere(surface >= highest - slack) - self.reach
+        shift = shifts[(shifts**2).sum(axis=1).argmin()]
+        return highest, guess @ similarity(shift=shift[::-1] * 2**self.level)
 
     def _surface(self, matrix: np.ndarray) -> np.ndarray:
         """Give the correlation at every shift within reach, with no shift in the middle."""
-        level = matching_level(self.moving, matrix, self.level)
         view = cv2.warpPerspective(
-            self.moving.levels[level],
-            np.linalg.inv(to_frame(level)) @ matrix @ to_frame(self.level),
+            *self.moving.seen_from(self.level, matrix),
             self.thumbnail.shape[::-1],
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
             borderValue=np.nan,
@@ -74,11 +73,6 @@ class Correlator:
         return cv2.dft(padded)
 
 
-def matching_level(moving: Pyramid, matrix: np.ndarray, level: int) -> int:
-    """Give the level of `moving` whose pixels are as large as those of the reference's `level`."""
-    return int(np.clip(level + round(np.log2(magnification(matrix))), 0, len(moving.levels) - 1))
-
-
 def _edge_directions(image: np.ndarray) -> np.ndarray:
     """Give the doubled gradient direction as ``(y, x, 2)``, faded where weak, with unit norm."""
     dx, dy = cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
@@ -87,7 +81,7 @@ def _edge_directions(image: np.ndarray) -> np.ndarray:
     dx[missing] = dy[missing] = 0
     energy = dx * dx + dy * dy
     # The mean is taken twice so that a few glints do not set the scale.
-    typical = np.minimum(energy, 8 * energy.mean()).mean()
+    typical = 5 * np.minimum(energy, 20 * energy.mean()).mean()
     weight = 1 / (energy + typical + np.finfo(np.float32).tiny)
     field = cv2.merge([(dx * dx - dy * dy) * weight, 2 * dx * dy * weight])
     # Shading and the grain of a texture point one way over large areas, in any two pictures.
