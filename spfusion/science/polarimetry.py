@@ -15,7 +15,7 @@ from spfusion.settings.polarization import PolarizationSettings
 COMPONENTS = ("s0", "s1", "s2")
 MAPS = ("s0", "q", "u", "dolp", "aolp", "significance")
 
-#: Below this significance AoLP is undefined. Noise alone passes it in 1% of pixels.
+#: Below this significance AoLP is undefined. Noise alone passes it in at most 1% of pixels.
 LEAST_SIGNIFICANCE = 3.0
 #: Angles that amplify noise this many times more than evenly spread ones measure nothing.
 _WORST_CONDITION = 100.0
@@ -168,7 +168,7 @@ def _total(model: xr.Dataset, stokes: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _darkest(model: xr.Dataset) -> np.float32:
-    return np.float32(max(np.linalg.norm(model["darkest_s0"].values), 1e-30))
+    return np.float32(np.linalg.norm(model["darkest_s0"].values) + 1e-30)
 
 
 def _maps(model: xr.Dataset, stokes: np.ndarray) -> list[np.ndarray]:

@@ -18,7 +18,8 @@ from spfusion.settings.polarization import DenoiseSettings, PolarizationSettings
 
 #: A pixel is too dark under this many standard deviations of a frame's noise, or as many counts.
 _DARKEST = 2.0
-#: The share of the noise at low frequencies that BM3D leaves in S1 and S2.
+#: The error that BM3D leaves in S1 and S2, over their noise at low frequencies. Half of it is
+#: left on a flat wall, and more in fine texture.
 _NOISE_LEFT = 0.15
 
 
@@ -68,9 +69,7 @@ def _noise_model(
     noise: Noise, solver: np.ndarray, counts: np.ndarray, settings: DenoiseSettings
 ) -> dict[str, Any]:
     to_s0, to_s1 = solver[0].sum(), np.linalg.norm(solver[1:]) / np.sqrt(2)
-    left = noise.sigma
-    if settings.engine != "none":
-        left = left * _NOISE_LEFT * np.sqrt(noise.spectrum[0, 0, 0])
+    left = noise.sigma if settings.engine == "none" else _left_by_bm3d(noise, counts[:, None])
     limits = _DARKEST * np.maximum(noise.sigma, counts[:, None])
     excess = np.maximum.accumulate(noise.intensity - limits, axis=1)
     darkest = np.array([np.interp(0, *band) for band in zip(excess, limits, strict=True)])
@@ -80,6 +79,13 @@ def _noise_model(
         "noise_left": (("band", "level"), left * to_s1),
         "darkest_s0": ("band", darkest * to_s0),
     }
+
+
+def _left_by_bm3d(noise: Noise, counts: np.ndarray) -> np.ndarray:
+    """Give the noise that stays. Rounding stays whole, unless other noise has dithered it."""
+    variance, rounding = noise.sigma**2 * noise.coarse_gain, counts**2 / 12
+    dither = (variance - rounding).clip(0) / counts.clip(1e-30) ** 2
+    return np.sqrt(_NOISE_LEFT**2 * variance + rounding * np.exp(-4 * np.pi**2 * dither))
 
 
 def _flag_black(registered: xr.Dataset) -> xr.Dataset:

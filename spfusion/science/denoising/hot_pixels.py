@@ -30,7 +30,7 @@ def remove_hot_pixels(calibrated: xr.Dataset) -> xr.Dataset:
 def _repair_strip(steps: np.ndarray, frames: np.ndarray, saturated: np.ndarray) -> list[np.ndarray]:
     repaired = np.empty(frames.shape, np.float32)
     for index in np.ndindex(steps.shape):
-        repaired[index] = repair_frame(frames[index], steps[index])
+        repaired[index] = repair_frame(frames[index], float(steps[index]))
     return [repaired, saturated & ~(repaired < frames)]
 
 

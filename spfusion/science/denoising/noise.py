@@ -25,41 +25,46 @@ _LEVELS = np.append(0, 2 ** (np.arange(-22, 1) / 2))
 _LEAST_SIGMA = 1e-5
 #: A bin with more variance than this many times the trend of all bins holds glitter or motion.
 _MOST_OVER_TREND = 1.5
+#: Interpolation alone leaves the lowest frequencies with up to 6 times the mean variance. More
+#: shows a demosaicker that shares detail, and so noise, between the angles.
+_MOST_UNSHARED = 8.0
+#: How many times less variance such a demosaicker can leave in the unexplained plane than in S1.
+_MOST_HIDDEN = 10.0
 
 
 @dataclass(frozen=True)
 class Noise:
-    """The noise of one polarizer frame."""
+    """The noise of one polarizer frame, as it enters S1 and S2."""
 
     intensity: np.ndarray
     """(band, level): ascending intensities."""
     sigma: np.ndarray
     """(band, level): the standard deviation of a pixel at each."""
     spectrum: np.ndarray
-    """(channel, 8, 8): the variance of each DCT coefficient, over sigma squared. It is 1 for white
-    noise. Channels are the DCT across bands: luminance, then colour differences."""
+    """(channel, component, 8, 8): the variance of each DCT coefficient, over sigma squared. It is
+    1 for white noise. Channels are the DCT across bands: luminance, then colour differences."""
+
+    @property
+    def coarse_gain(self) -> float:
+        """The variance of S1 and S2 at low frequencies, over that of white noise."""
+        return max(self.spectrum[0, 1, 0, 0], 1)
 
 
 def estimate_noise(registered: xr.Dataset) -> Noise:
     """Measure the noise of ``polarized`` on a fixed sample of its blocks."""
     blocks = sample_blocks(registered["polarized"], registered["quality"]).astype(float)
-    steps = count_sizes(registered)
-    means = blocks.mean(axis=(2, 3, 4))
-    tops = np.maximum(means.max(axis=1, initial=1e-12), steps)
-    intensity = tops[:, None] * _LEVELS
-    least = np.maximum(steps**2 / 12, (_LEAST_SIGMA * tops) ** 2)[:, None]
-    if not blocks.size:
-        return Noise(intensity, np.sqrt(least + 0 * intensity), np.ones((len(tops), PATCH, PATCH)))
-
-    dct = dct_matrix(PATCH)
-    planes = dct @ mix(analyser_basis(registered), blocks) @ dct.T
-    texture = _energy(planes[:, :, 0]).sum(axis=0)
-    witness = _witness(planes, texture)
-    curves = zip(intensity, means, _energy(witness), strict=True)
-    variance = np.maximum([_variance_curve(*curve, texture) for curve in curves], least)
-    expected = np.array([np.interp(*band) for band in zip(means, intensity, variance, strict=True)])
-    spectrum = _spectrum(witness / np.sqrt(expected)[..., None, None], texture / expected.sum(0))
-    return Noise(intensity, np.sqrt(variance), spectrum)
+    counts, means = count_sizes(registered)[:, None], blocks.mean(axis=(2, 3, 4))
+    tops = np.maximum(means.max(axis=1, initial=1e-12, keepdims=True), counts)
+    intensity, least = tops * _LEVELS, (_LEAST_SIGMA * tops) ** 2
+    if blocks.size:
+        dct = dct_matrix(PATCH)
+        planes = dct @ mix(analyser_basis(registered), blocks) @ dct.T
+        noise = _measure(planes, means, intensity, least)
+    else:
+        noise = Noise(intensity, np.sqrt(least), np.ones((len(tops), 3, PATCH, PATCH)))
+    # A dark 8-bit area can be perfectly flat, and is still wrong by its rounding.
+    rounding = counts / np.sqrt(12 * noise.coarse_gain) * np.ones_like(intensity)
+    return Noise(intensity, np.maximum(noise.sigma, rounding), noise.spectrum)
 
 
 def count_sizes(registered: xr.Dataset) -> np.ndarray:
@@ -89,26 +94,53 @@ def _block_pixels(length: int) -> np.ndarray:
     return (np.arange(0, length - PATCH + 1, stride)[:, None] + np.arange(PATCH)).ravel()
 
 
+def _measure(
+    planes: np.ndarray, means: np.ndarray, intensity: np.ndarray, least: np.ndarray
+) -> Noise:
+    """Measure (band, block, plane, 8, 8) spectra in the analyser's basis."""
+    texture = _energy(planes[:, :, 0]).sum(axis=0)
+    witness, shared = _witness(planes, _flattest(texture))
+    curves = zip(intensity, means, _energy(witness), strict=True)
+    variance = np.maximum([_variance_curve(*curve, texture) for curve in curves], least)
+
+    expected = np.array([np.interp(*band) for band in zip(means, intensity, variance, strict=True)])
+    flat = _flattest(texture / expected.sum(axis=0))
+    sigmas = np.sqrt(expected[:, flat, None, None])
+    polarized = total = _spectrum(witness[:, flat] / sigmas)
+    if shared:
+        # S0 has the fine noise that the others lack, though never more than at low frequencies.
+        total = _spectrum(planes[:, flat, 0] / sigmas).clip(polarized, polarized[:, :1, :1])
+    return Noise(intensity, np.sqrt(variance), np.stack([total, polarized, polarized], axis=1))
+
+
 def _energy(spectra: np.ndarray) -> np.ndarray:
     """Give the variance of each block's pixels from its DCT."""
     return (spectra.reshape(*spectra.shape[:-2], -1)[..., 1:] ** 2).mean(axis=-1)
 
 
-def _flattest(blocks: np.ndarray, texture: np.ndarray) -> np.ndarray:
-    return blocks[np.argsort(texture[blocks])[: int(np.ceil(_FLAT_SHARE * len(blocks)))]]
+def _flattest(texture: np.ndarray) -> np.ndarray:
+    return np.argsort(texture)[: int(np.ceil(_FLAT_SHARE * len(texture)))]
 
 
-def _witness(planes: np.ndarray, texture: np.ndarray) -> np.ndarray:
-    """Give the (band, block, 8, 8) spectra of the plane that holds least of the scene.
+def _witness(planes: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Choose the plane that holds least of the scene, and tell if the angles share their noise.
 
     A fourth angle gives planes that Malus's law leaves empty. Any angles give the polarized plane
     at right angles to the block's own polarization, which only a changing AoLP enters.
     """
+
+    def level(plane: np.ndarray) -> float:
+        return np.median(_energy(plane[:, flat]).sum(axis=0))
+
     turn = np.arctan2(planes[:, :, 2, :1, :1], planes[:, :, 1, :1, :1])
     across = planes[:, :, 2] * np.cos(turn) - planes[:, :, 1] * np.sin(turn)
-    flat = _flattest(np.arange(len(texture)), texture)
-    candidates = [across, *np.moveaxis(planes[:, :, 3:], 2, 0)]
-    return min(candidates, key=lambda plane: np.median(_energy(plane[:, flat]).sum(axis=0)))
+    unexplained = list(np.moveaxis(planes[:, :, 3:], 2, 0))
+    if len(unexplained) == 1 and level(across) < _MOST_HIDDEN * level(unexplained[0]):
+        spectra = unexplained[0][:, flat]
+        lowest = (spectra[..., 0, 1] ** 2 + spectra[..., 1, 0] ** 2) / 2
+        if np.mean(lowest / _energy(spectra).clip(1e-300)) > _MOST_UNSHARED:
+            return across, True
+    return min([across, *unexplained], key=level), False
 
 
 def _variance_curve(
@@ -116,13 +148,15 @@ def _variance_curve(
 ) -> np.ndarray:
     """Give the variance at `levels`: as measured between the bins, along their trend beyond."""
     cuts = np.unique(np.round(_BIN_EDGES * len(means) / _LEAST_BLOCKS).astype(int))[1:-1]
-    bins = [_flattest(part, texture) for part in np.split(np.argsort(means), cuts * _LEAST_BLOCKS)]
+    parts = np.split(np.argsort(means), cuts * _LEAST_BLOCKS)
+    bins = [part[_flattest(texture[part])] for part in parts]
     centres, measured = np.array([np.median([means[i], energy[i]], axis=1) for i in bins]).T
     gain = _gain(centres, measured)
     trend = gain * centres + max(np.median(measured - gain * centres), 0)
     measured = np.minimum(measured, _MOST_OVER_TREND * trend.clip(measured.min()))
     beyond = gain * (levels - levels.clip(centres[0], centres[-1]))
-    return np.maximum(np.interp(levels, centres, measured) + beyond, measured.min() / 4)
+    # Where the trend runs out below the darkest bin, read noise still remains.
+    return np.maximum(np.interp(levels, centres, measured) + beyond, measured.min() / 16)
 
 
 def _gain(centres: np.ndarray, variances: np.ndarray) -> float:
@@ -133,13 +167,14 @@ def _gain(centres: np.ndarray, variances: np.ndarray) -> float:
     return float(np.clip(np.median(slopes), 0, steepest)) if slopes.size else 0.0
 
 
-def _spectrum(witness: np.ndarray, texture: np.ndarray) -> np.ndarray:
-    """Give `Noise.spectrum` from a witness that has unit variance in every band."""
-    flat = witness[:, _flattest(np.arange(len(texture)), texture)]
-    energy = _energy(flat).mean(axis=0)
-    typical = flat[:, energy <= 3 * np.median(energy)]
-    spectrum = (np.tensordot(dct_matrix(len(flat)), typical, axes=1) ** 2).mean(axis=1)
-    # A block's mean also holds the frames' differences in gain, which are not noise.
-    spectrum[:, 0, 0] = (spectrum[:, 0, 1] + spectrum[:, 1, 0]) / 2
-    # What the witness does not show is rounding, and white.
-    return (spectrum + max(1 - spectrum.mean(), 0)).clip(1e-3)
+def _spectrum(blocks: np.ndarray) -> np.ndarray:
+    """Give (channel, 8, 8) variances from (band, block, 8, 8) spectra, each over its sigma."""
+    energy = _energy(blocks).mean(axis=0)
+    typical = blocks[:, energy <= 3 * np.median(energy)]
+    spectrum = (np.tensordot(dct_matrix(len(blocks)), typical, axes=1) ** 2).mean(axis=1)
+    # What the blocks do not show of the least noise is rounding, and white.
+    spectrum = (spectrum + max(1 - spectrum.reshape(-1, PATCH**2)[:, 1:].mean(), 0)).clip(1e-3)
+    # A block's mean holds the scene and differences in gain, so its noise is extrapolated.
+    beside = np.sqrt(spectrum[:, 0, 1] * spectrum[:, 1, 0])
+    spectrum[:, 0, 0] = beside * (beside / spectrum[:, 1, 1]).clip(1, 2)
+    return spectrum

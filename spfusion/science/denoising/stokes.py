@@ -34,7 +34,7 @@ class StokesDenoiser:
 
         colours = dct_matrix(len(bands)).astype(np.float32)
         channels = _mix_bands(colours, bands).reshape(-1, *frames.shape[2:])
-        channels = self.engine(channels, np.repeat(self.noise.spectrum, 3, axis=0), rows)
+        channels = self.engine(channels, np.concatenate(self.noise.spectrum), rows)
         bands = _mix_bands(colours.T, channels.reshape(len(bands), 3, *channels.shape[1:]))
 
         for planes, (mean, sigma, stabilised) in zip(bands, curves, strict=True):
