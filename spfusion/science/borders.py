@@ -3,6 +3,8 @@
 import numpy as np
 
 _WIDEST_BORDER = 64
+#: Shadow fades into black through lower counts than this, and a border does not.
+_LEAST_JUMP = 8
 
 
 def border_width(shape: tuple[int, int]) -> int:
@@ -11,18 +13,17 @@ def border_width(shape: tuple[int, int]) -> int:
 
 
 def zero_border(
-    block: np.ndarray, width: int, floor: float, *, top: bool = True, bottom: bool = True
+    block: np.ndarray, width: int, step: float, *, top: bool = True, bottom: bool = True
 ) -> np.ndarray:
     """Flag the zeros that run in from an edge of (layer, y, x) and end at once in light.
 
-    Shadow fades into black through low counts, so a border is one that `floor` or more follows.
-    A block at the frame's `top` or `bottom` needs twice `width` rows.
+    `step` is one count. A block at the frame's `top` or `bottom` needs twice `width` rows.
 
     >>> frame = np.pad(np.full((1, 14, 15), 90), ((0, 0), (2, 0), (1, 0)))
-    >>> (zero_border(frame, 2, 8) == (frame[0] == 0)).all()
+    >>> (zero_border(frame, 2, 1) == (frame[0] == 0)).all()
     np.True_
     """
-    border = np.zeros(block.shape[1:], bool)
+    border, floor = np.zeros(block.shape[1:], bool), _LEAST_JUMP * step
     if width == 0:
         return border
     for flip in (slice(None), slice(None, None, -1)):

@@ -17,6 +17,7 @@ and these variables one image per plane: ``spectral_valid``, ``spectral_saturate
 ``white_region``, ``polarizer_zero`` and ``polarizer_direction``.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -111,14 +112,8 @@ class _Stack:
 
     def linear(self, counts: xr.Variable) -> xr.Variable:
         """Give the light in `counts` above black, as a fraction of full scale."""
-        light = (counts.astype(np.float32) - self.black) / (self.white_level - self.black)
-        if counts.dtype.kind == "f":
-            light = light.where(np.isfinite(light))
-        if not self.srgb.any():
-            return light
-        curve = ((light.clip(min=0) + 0.055) / 1.055) ** 2.4
-        decoded = curve.where(light > 0.04045, light / _SRGB_SLOPE)
-        return decoded if self.srgb.all() else decoded.where(self.srgb, light)
+        span = self.white_level - self.black
+        return _apply(_linear, np.float32, counts, self.black, span, self.srgb)
 
     def signal(self, counts: xr.Variable) -> xr.Variable:
         """Give the light in `counts` above the dark frame."""
@@ -138,7 +133,7 @@ def _calibrate_stack(stack: _Stack) -> tuple[dict[str, Any], dict[str, Any]]:
     light = light if shading is None else light / shading
     saturated = _saturated(stack)
     if (valid := stack.image("valid")) is not None:
-        light, saturated = light.where(valid), saturated & valid
+        light, saturated = _apply(_masked, np.float32, light, valid), saturated & valid
     scale = 1 / stack.level("exposure", 1.0)
     if stack.has_white:
         scale = scale / _white_signal(stack, shading)
@@ -157,7 +152,32 @@ def _saturated(stack: _Stack) -> xr.Variable:
     dtype = stack.counts.dtype
     declared = f"{stack.name}_white_level" in stack.scene.variables
     level = stack.level("saturation", stack.white_level if declared else saturation_level(dtype))
-    return (stack.counts >= level) & np.isfinite(stack.counts)
+    return _apply(_reaches, bool, stack.counts, level)
+
+
+def _apply(function: Callable[..., np.ndarray], dtype: Any, *arrays: xr.Variable) -> xr.Variable:
+    return xr.apply_ufunc(function, *arrays, dask="parallelized", output_dtypes=[dtype])
+
+
+def _linear(
+    counts: np.ndarray, black: np.ndarray, span: np.ndarray, srgb: np.ndarray
+) -> np.ndarray:
+    light = np.subtract(counts, black, dtype=np.float32)
+    light /= span
+    if counts.dtype.kind == "f":
+        light[np.isinf(light)] = np.nan
+    if srgb.any():
+        curve = ((light.clip(min=0) + 0.055) / 1.055) ** 2.4
+        light = np.where(srgb, np.where(light > 0.04045, curve, light / _SRGB_SLOPE), light)
+    return light
+
+
+def _masked(light: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    return light if valid.all() else np.where(valid, light, np.float32("nan"))
+
+
+def _reaches(counts: np.ndarray, level: np.ndarray) -> np.ndarray:
+    return counts >= np.where(np.isfinite(level), level, np.float32("nan"))
 
 
 def _shading(stack: _Stack) -> xr.Variable | None:

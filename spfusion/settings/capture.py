@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from spfusion.settings.section import Section, UserPath
+from spfusion.settings.section import COMMAS, Section, UserPath
 
 #: The most files, and the most single-band images, that one capture may hold.
 MAX_FRAMES = 1000
@@ -68,7 +68,7 @@ class Mosaic(Section):
 class FrameSettings(Section):
     """Keys that hold for one frame, or at the top of ``capture.yaml`` for all of them."""
 
-    band: Annotated[tuple[str | None, ...], _ONE_OR_MANY] | None = None
+    band: Annotated[tuple[str | None, ...], _ONE_OR_MANY, COMMAS] | None = None
     """A name or a wavelength in nm; or a list with one per channel, `null` to skip a channel."""
     bandwidth: PositiveFloat | None = None
     """The band's full width at half maximum, in nm."""
@@ -132,9 +132,9 @@ class FrameEntry(FrameSettings):
 class Expect(Section):
     """What makes a capture whole."""
 
-    angles: Annotated[tuple[Angle, ...], _ONE_OR_MANY] = ()
+    angles: Annotated[tuple[Angle, ...], _ONE_OR_MANY, COMMAS] = ()
     """The polarizer angles that must be there."""
-    bands: Annotated[tuple[str, ...], _ONE_OR_MANY] = ()
+    bands: Annotated[tuple[str, ...], _ONE_OR_MANY, COMMAS] = ()
     """The bands that must be there, by name or in nm."""
 
 

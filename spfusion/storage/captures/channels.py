@@ -9,7 +9,7 @@ from spfusion.science.demosaic import mosaic_channels
 from spfusion.settings.capture import Mosaic
 from spfusion.storage.captures.capture import Frame
 from spfusion.storage.captures.header import Header
-from spfusion.storage.captures.names import band_named
+from spfusion.storage.captures.names import band_named, quoted
 
 _RGB = ("red", "green", "blue")
 
@@ -68,7 +68,8 @@ def _bands(frame: Frame, header: Header) -> tuple[str | None, ...]:
     angle = "".join(f"angle: {angle:g}, " for angle in frame.angles)
     raise SpfusionError(
         f"{header.file.name} has {len(stated)} bands with no names; put them, in their order and "
-        f"by name or in nm, in a capture.yaml beside it: `frames: [{{file: {header.file.name}, "
+        f"by name or in nm, in a capture.yaml beside it: "
+        f"`frames: [{{file: {quoted(header.file.name)}, "
         f"{angle}band: [{', '.join(example[: len(stated)])}]}}]`"
     )
 

@@ -7,7 +7,7 @@ from spfusion.errors import SpfusionError
 from spfusion.settings.capture import MAX_FRAMES
 from spfusion.storage.captures.angles import missing_angles
 from spfusion.storage.captures.capture import REFERENCES, Capture, Frame
-from spfusion.storage.captures.names import band_named
+from spfusion.storage.captures.names import band_named, quoted
 
 
 def find_missing(capture: Capture) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ def _clash(capture: Capture, first: Frame, second: Frame) -> str:
     if one == two:
         return f"{one} is listed twice in `frames`"
     label = " at ".join([*filter(None, first.bands), *(f"{angle:g}°" for angle in first.angles)])
-    remedy = "correct `frames`" if capture.listed else f"put `ignore: ['{two}']`"
+    remedy = "correct `frames`" if capture.listed else f"put `ignore: [{quoted(two)}]`"
     return f"{one} and {two} are both the frame for {label}; {remedy} in capture.yaml"
 
 

@@ -15,8 +15,10 @@ from spfusion.storage.captures.folders import Listing, is_manifest, is_sidecar, 
 from spfusion.storage.captures.label_folders import label_folders
 from spfusion.storage.captures.manifest import listed_frames, read_manifest
 from spfusion.storage.captures.named import is_passed_over, named_captures
-from spfusion.storage.captures.names import parse_name
+from spfusion.storage.captures.names import parse_name, quoted
 from spfusion.storage.captures.virtual import virtual_sources
+
+_UNNAMED = "its name makes it no frame of a capture"
 
 
 def find_captures(
@@ -60,7 +62,7 @@ class _Search:
         self.settings: dict[Path, CaptureSettings] = {}
         #: Folders whose files are spoken for, by a list of frames or by their parent.
         self.taken: set[Path] = set()
-        #: Dark, flat and white frames, and folders of them.
+        #: Listed frames, calibration frames and folders of those, which start no capture.
         self.references: set[Path] = set()
 
     def in_folders(self) -> list[Capture]:
@@ -108,7 +110,7 @@ class _Search:
         images = [file for file, why in ignored if why == _UNNAMED and file.is_relative_to(root)]
         if not images or any(_overlap(capture.folder, root) for capture in captures):
             return None
-        file = images[0].name
+        file = quoted(images[0].name)
         return self._bare(
             root,
             problem=f"no name, such as {images[0].relative_to(root)}, gives an angle or a band; "
@@ -126,7 +128,8 @@ class _Search:
             settings = read_manifest(manifest, self.defaults) if manifest else self.defaults
         except SpfusionError as error:
             # Its frames may lie anywhere below, and must not run without it.
-            self.taken.update(path for path in self.walked if path.is_relative_to(folder))
+            below = (path for path in self.walked if path.is_relative_to(folder))
+            self.taken.update([folder], (path for path in below if not self.walked[path].manifest))
             return self._bare(folder, problem=str(error))
         self.settings[folder] = settings
         frames = listed_frames(folder, settings) if settings.frames else []
@@ -135,7 +138,9 @@ class _Search:
             self.references.update(Path(os.path.abspath(path)) for path in paths)  # noqa: PTH100
         if not frames or not (manifest or any(frame.file.exists() for frame in frames)):
             return None
-        self.taken.update([folder], (frame.file.parent for frame in frames))
+        parents = {frame.file.parent for frame in frames}
+        self.taken.update([folder], (path for path in parents if path.is_relative_to(folder)))
+        self.references.update(frame.file for frame in frames)
         return replace(self._bare(folder), frames=tuple(frames), listed=True)
 
     def _named(self, listing: Listing) -> list[Capture]:
@@ -193,9 +198,6 @@ class _Search:
         if not self.references.isdisjoint((listing.folder, listing.folder / name)):
             return "a calibration frame that nothing uses"
         return "not listed in `frames`" if settings.frames else _UNNAMED
-
-
-_UNNAMED = "no angle or band of a capture in its name"
 
 
 def _overlap(one: Path, other: Path) -> bool:

@@ -61,7 +61,7 @@ def is_sidecar(name: str) -> bool:
 
 
 def world_files(raster: Path) -> list[Path]:
-    """Give the world files of a raster, such as ``a.tfw``, ``a.tifw`` or ``a.wld`` for ``a.tif``."""
+    """Give a raster's world files: ``a.tfw``, ``a.tifw`` or ``a.wld`` for ``a.tif``."""
     end = raster.suffix.lower()
     ends = [f"{end[:2]}{end[-1]}w", f"{end}w", ".wld"] if end else [".wld"]
     files = (raster.with_suffix(case(end)) for end in ends for case in (str.lower, str.upper))

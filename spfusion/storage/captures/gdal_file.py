@@ -18,9 +18,10 @@ from spfusion.storage.captures.virtual import virtual_sources
 #: Drivers whose files hold pixels. The others describe services, or lead on to other files.
 _DRIVERS = (
     "GTiff", "PNG", "BMP", "JPEG", "JP2OpenJPEG", "PNM", "WEBP", "GIF", "TGA", "ENVI", "EHdr",
-    "HFA", "NITF", "netCDF", "HDF5Image", "HDF5", "GPKG", "PCIDSK", "RST", "SAGA", "AAIGrid", "FITS",
+    "HFA", "NITF", "netCDF", "HDF5Image", "HDF5", "GPKG", "PCIDSK", "RST", "SAGA", "AAIGrid",
     "JPEGXL", "AVIF", "HEIF", "EXR", "SGI", "PCRaster", "RRASTER", "GSBG", "GS7BG", "GSAG", "LAN",
     "KRO", "VICAR", "ISIS3", "PDS", "PDS4", "ERS", "ILWIS", "RMF", "PAux", "GenBin", "ISCE",
+    "FITS",
 )  # fmt: skip
 _OPTIONS = {
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
@@ -30,6 +31,8 @@ _OPTIONS = {
     "GDAL_VRT_ENABLE_PYTHON": "NO",
     # Otherwise a truncated JPEG is finished in grey.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    # This shortcut for 8-bit files reads a truncated one without a word.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
 }
 #: GDAL opens these sidecars with any driver at all.
 _RASTER_SIDECARS = (".msk", ".MSK", ".ovr", ".OVR")

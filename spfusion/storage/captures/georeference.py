@@ -18,7 +18,7 @@ from spfusion.settings.capture import CaptureSettings
 from spfusion.storage.captures.folders import world_files
 
 #: For each term of a transform between two grids, what counts as no change.
-_SAME_GRID = (1e-7, 1e-7, 1e-3) * 2
+_SAME_GRID = (1e-7, 1e-7, 1e-3)
 
 
 class Georeference(NamedTuple):
@@ -28,10 +28,15 @@ class Georeference(NamedTuple):
     transform: tuple[float, ...] | None = None
     gcps: tuple[tuple[float, ...], ...] = ()
 
+    @property
+    def matrix(self) -> np.ndarray:
+        """Give the transform as a 3x3 matrix."""
+        return np.reshape([*(self.transform or ()), 0, 0, 1], (3, 3))
+
     def is_same_grid(self, other: "Georeference") -> bool:
         """Tell whether two transforms agree to a thousandth of a pixel, in one CRS."""
-        between = ~Affine(*other.transform or ()) @ Affine(*self.transform or ())
-        errors = np.abs(np.subtract(between[:6], Affine.identity()[:6]))
+        between = np.linalg.solve(other.matrix, self.matrix)
+        errors = np.abs(between - np.eye(3))
         return not self.is_in_other_crs(other) and bool((errors < _SAME_GRID).all())
 
     def is_in_other_crs(self, other: "Georeference") -> bool:
@@ -55,9 +60,15 @@ def file_georeference(path: Path, raster: DatasetReader) -> Georeference:
     if raster.transform.is_identity and points:
         gcps = tuple((point.row, point.col, point.x, point.y, point.z or 0.0) for point in points)
         return Georeference(_wkt(points_crs or raster.crs), gcps=gcps)
-    transform = None if raster.transform.is_identity else raster.transform[:6]
-    if transform is None and (files := world_files(path)):
+    # For PNM, rasterio hands back uninitialised memory as the transform.
+    transform = (
+        None if raster.transform.is_identity or raster.driver == "PNM" else raster.transform[:6]
+    )
+    files = world_files(path)
+    if files and (transform is None or not set(files).isdisjoint(map(Path, raster.files))):
         transform = _read_world_file(files[0])
+    if transform and Affine(*transform).is_degenerate:
+        raise SpfusionError(f"the transform of {path.name} gives its pixels no area")
     return Georeference(_wkt(raster.crs) or (transform and _projection_file(path)), transform)
 
 
@@ -92,8 +103,7 @@ def overlap(
 
 
 def _bounds(place: Georeference, size: tuple[int, int]) -> tuple[float, ...]:
-    transform = Affine(*place.transform or ())
-    corners = np.array([transform @ (x, y) for x in (0, size[0]) for y in (0, size[1])])
+    corners = np.array([place.matrix[:2] @ (x, y, 1) for x in (0, size[0]) for y in (0, size[1])])
     return (*corners.min(axis=0), *corners.max(axis=0))
 
 
@@ -102,15 +112,13 @@ def _wkt(crs: CRS | None) -> str | None:
 
 
 def _read_world_file(path: Path) -> tuple[float, ...]:
-    """Read a world file that GDAL passed over, so that its place is not lost in silence."""
+    """Read a world file strictly, where GDAL would skip it or misread it in silence."""
     try:
         a, d, b, e, x, y = map(float, path.read_text("utf-8-sig").replace(",", ".").split())
     except ValueError:
         raise SpfusionError(f"{path.name} is not a world file: six numbers, one a line") from None
-    transform = Affine(a, b, x, d, e, y) @ Affine.translation(-0.5, -0.5)
-    if transform.is_degenerate:
-        raise SpfusionError(f"{path.name} gives pixels no area")
-    return transform[:6]
+    # It places the centre of the first pixel, and a transform the corner.
+    return a, b, x - (a + b) / 2, d, e, y - (d + e) / 2
 
 
 def _projection_file(path: Path) -> str | None:

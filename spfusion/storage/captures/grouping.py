@@ -11,7 +11,15 @@ from itertools import pairwise
 from pathlib import PurePath
 
 from spfusion.storage.captures.angles import CARDINAL, are_angles, begin_angles
-from spfusion.storage.captures.names import AngleSlot, BandSlot, Mark, Name, is_number, parse_name
+from spfusion.storage.captures.names import (
+    AngleSlot,
+    BandSlot,
+    Mark,
+    Name,
+    is_number,
+    parse_name,
+    quoted,
+)
 
 Key = tuple[str, ...]
 
@@ -82,11 +90,16 @@ def claim_angle_sets(files: Sequence[NamedFile]) -> None:
             ranks |= {named: _rank(series) for named, _ in series.members}
         for named in (named for named in rivals if ranks[named] == _rank(series)):
             cause = f"two numbers in {named.file} could be the polarizer's angle"
-            named.problem = f"{cause}; {_REMEDY.format(named.file)}"
+            named.problem = f"{cause}; {_REMEDY.format(quoted(named.file))}"
 
 
-def claim_first_angles(files: Sequence[NamedFile], expected: Collection[float]) -> None:
-    """Give their angle to the files of captures that are not whole, or not clear."""
+def claim_first_angles(
+    files: Sequence[NamedFile], expected: Collection[float], *, lone_numbers: bool = True
+) -> None:
+    """Give their angle to the files of captures that are not whole, or not clear.
+
+    With `lone_numbers`, ``ball_0`` alone is one too, unless the names around it speak against it.
+    """
     every = [series for series in _all_series(files) if series.is_free]
     shapes = {_shape(named, named.angle) for named in files if named.angle}
     is_counted = any(len(s.values) > 1 and not begin_angles(s.values, s.mark) for s in every)
@@ -94,12 +107,12 @@ def claim_first_angles(files: Sequence[NamedFile], expected: Collection[float]) 
     for series in sorted(every, key=lambda s: (-s.mark, -len(s.values), len(s.after))):
         if not series.is_free or any(named.name.is_derived for named, _ in series.members):
             continue
+        is_expected = lone_numbers and (series.shape in shapes if shapes else not is_counted)
+        is_plain = series.mark or len(series.values) > 1 or (is_expected and _opens_capture(series))
         if not begin_angles(series.values, series.mark, expected):
             if problem := _muddle(series):
                 series.claim(problem)
-        elif series.mark or len(series.values) > 1:
-            series.claim()
-        elif _opens_capture(series) and (series.shape in shapes if shapes else not is_counted):
+        elif is_plain:
             series.claim()
 
 
@@ -222,9 +235,11 @@ def _muddle(series: _Series) -> str | None:
     if series.values > CARDINAL and len(strays) < 3:
         stray = next(named.file for named, slot in series.members if slot.value in strays)
         cause = f"{stray} does not fit the angles 0, 45, 90 and 135"
-        return f"{cause}; put `ignore: ['{stray}']` in capture.yaml, or list the frames there"
+        return f"{cause}; put `ignore: [{quoted(stray)}]` in capture.yaml, or list the frames there"
     if series.mark >= Mark.WORD and len(series.values) > 2 and not series.members[0][0].band:
-        return f"the number in {example} is not an angle in degrees; {_REMEDY.format(example)}"
+        return (
+            f"the number in {example} is not an angle in degrees; {_REMEDY.format(quoted(example))}"
+        )
     return None
 
 

@@ -33,6 +33,7 @@ _SENTINEL_2 = {
     "B06": (741, 15), "B07": (783, 20), "B08": (833, 106), "B8A": (865, 21), "B09": (945, 20),
     "B10": (1374, 31), "B11": (1614, 91), "B12": (2202, 175),
 }  # fmt: skip
+_CENTRE_TAGS = ("wavelength", "central_wavelength", "center_wavelength", "central_wavelength_um")
 _GREY_PROBE_ROWS = 256
 
 # It logs each oddity of a camera's private tags, and GDAL is the judge of a file here.
@@ -223,9 +224,6 @@ def _stated_wavelength(raster: DatasetReader, index: int) -> tuple[float | None,
         return None, None
     # No band of light lies below 100 nm, nor is one narrower than 0.5 nm.
     return centre * (1000 if centre < 100 else 1), width * (1000 if width < 0.5 else 1) or None
-
-
-_CENTRE_TAGS = ("wavelength", "central_wavelength", "center_wavelength", "central_wavelength_um")
 
 
 def _stated_name(raster: DatasetReader, index: int) -> str | None:

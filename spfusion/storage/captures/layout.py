@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import product
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ class Layout:
     stacks: dict[str, list[Plane]]
     reference: Header
     georeference: Georeference
+    time: datetime
+    location: tuple[float, float] | None
 
     @property
     def planes(self) -> list[Plane]:
@@ -76,12 +79,18 @@ def lay_out(capture: Capture) -> Layout:
     # Of equally near planes the first is chosen, which is the one at the lowest angle.
     candidates = polarized or planes
     reference = candidates[reference_band([p.channel.wavelength for p in candidates])].header
+    tags = [reference.tags, *(plane.header.tags for plane in planes)]
+    time = capture.settings.time or next((tag.time for tag in tags if tag.time), None)
+    time = time or datetime.fromtimestamp(int(reference.file.stat().st_mtime), UTC)
     layout = Layout(
         {name: stack for name, stack in stacks.items() if stack},
         reference,
         declared_georeference(reference.georeference, capture.settings),
+        time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC),
+        capture.settings.location or next((tag.location for tag in tags if tag.location), None),
     )
     _check_sizes(capture, layout)
+    _check_white(capture, layout)
     return layout
 
 
@@ -133,6 +142,16 @@ def _check_sizes(capture: Capture, layout: Layout) -> None:
                 raise SpfusionError(
                     f"{file} is {header.size}, the other frames are {usual[1]}x{usual[0]}"
                 )
+
+
+def _check_white(capture: Capture, layout: Layout) -> None:
+    """Refuse a white reference that would put only some frames in reflectance."""
+    without = [plane.frame.file.name for plane in layout.planes if not plane.frame.settings.white]
+    if without and len(without) < len(layout.planes):
+        raise SpfusionError(f"{without[0]} needs `white` too, since other frames have it")
+    sizes = {layout.shape_of(plane.header) for plane in layout.planes}
+    if capture.settings.white_region and len(sizes) > 1:
+        raise SpfusionError("white_region needs frames of one size; give `white` frames instead")
 
 
 def _overlaps(header: Header, reference: Header) -> bool:

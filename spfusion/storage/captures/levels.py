@@ -20,6 +20,8 @@ from spfusion.storage.captures.tags import CameraTags
 #: The highest counts of sensors that leave the top bits of a 16-bit file empty.
 _CEILINGS = (1023, 4095, 16383)
 _SCAN_ROWS = 64
+#: Counts that use this many bits are varied enough to show which low bits are always 0.
+_VARIED_BITS = 7
 
 
 class Encoding(NamedTuple):
@@ -60,7 +62,7 @@ def depths_of(planes: Sequence[Plane]) -> list[Depth]:
     deep = [plane for plane in planes if _is_deep(plane.header.dtype)]
     peak, used_bits = _scan(deep, find_peak=not all(map(_declared_white, deep)))
     # The lowest bit in use: 16 where 12 bits are shifted to the top.
-    quantum = min(used_bits & -used_bits, 256) or 1
+    quantum = used_bits & -used_bits if used_bits.bit_count() >= _VARIED_BITS else 1
     return [_depth(plane, peak, quantum) for plane in planes]
 
 
@@ -129,7 +131,7 @@ def _scan(planes: Sequence[Plane], find_peak: bool) -> tuple[int, int]:
     for counts in _valid_counts(planes):
         peak = max(peak, int(counts.max(initial=0)))
         used_bits |= int(np.bitwise_or.reduce(counts, axis=None))
-        is_varied = used_bits.bit_count() >= 7
+        is_varied = used_bits.bit_count() >= _VARIED_BITS
         if is_varied and (peak > _CEILINGS[-1] or used_bits % 4 == 0 or not find_peak):
             break
     return peak, used_bits

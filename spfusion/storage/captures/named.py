@@ -50,8 +50,7 @@ def named_captures(
         groups = _by_names(folder, [file for file in named if file.angle], settings)
         alone = [file for file in named if not file.angle and (direct or not file.name.is_derived)]
     else:
-        if not direct:
-            claim_first_angles(named, settings.expect.angles)
+        claim_first_angles(named, settings.expect.angles, lone_numbers=not direct)
         groups = _by_names(folder, named, settings)
         groups += _by_tags(folder, _left(folder, named, groups), settings)
         alone = _left(folder, named, groups) if direct else []

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from spfusion.science.bands import band_label
@@ -108,7 +109,7 @@ class Name(NamedTuple):
         while kept and self.words[kept[-1]] in _GENERIC:
             kept.pop()
         spelled = [self.texts[i] for i in kept[:1]]
-        for previous, i in zip(kept, kept[1:], strict=False):
+        for previous, i in pairwise(kept):
             spelled += [self.gaps[i] if previous == i - 1 else "_", self.texts[i]]
         return "".join(spelled).replace("/", "_")
 
@@ -138,6 +139,15 @@ def band_named(text: str) -> str:
     return whole[0] if whole else band_label(text)
 
 
+def quoted(file: str) -> str:
+    """Spell a file's name so that it can be pasted into a manifest.
+
+    >>> print(quoted("a_1.tif"), quoted("it's, [1].tif"))
+    a_1.tif 'it''s, [1].tif'
+    """
+    return file if re.fullmatch(r"\w[\w./-]*", file) else "'" + file.replace("'", "''") + "'"
+
+
 def is_number(word: str) -> bool:
     """Tell a number from other words."""
     return "0" <= word[:1] <= "9"
@@ -152,7 +162,7 @@ def _angle_slots(words: tuple[str, ...], gaps: tuple[str, ...]) -> tuple[AngleSl
         # A hyphen is a minus sign only where it cannot be the separator.
         is_negative = gaps[i].endswith("-") and (i == 0 or gaps[i][-2:-1] in ("_", "=", "/"))
         value = -float(word) if is_negative else float(word)
-        lead = (i - 1,) if before in _ANGLE_LETTERS else ()
+        lead = (i - 1,) if before in _ANGLE_LETTERS or before in _ANGLE_WORDS else ()
         if after in _ANGLE_UNITS:
             slots.append(AngleSlot((*lead, i, i + 1), value, Mark.UNIT))
         elif after != "nm":
@@ -167,6 +177,9 @@ def _band_slots(words: tuple[str, ...], gaps: tuple[str, ...]) -> Iterator[BandS
         slot = _wavelength_at(words, gaps, i) or _band_word_at(words, i)
         if slot:
             yield slot
+        if slot and len(slot.words) == 3 and words[i] in _BAND_ABBREVIATIONS and gaps[i + 1]:
+            # In plot_b_472nm the letter may belong to the scene.
+            yield slot._replace(words=slot.words[1:])
         i = slot.words[-1] + 1 if slot else i + 1
 
 

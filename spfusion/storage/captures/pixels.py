@@ -18,12 +18,13 @@ from rasterio.windows import Window
 
 from spfusion.errors import SpfusionError
 from spfusion.science.borders import border_width, zero_border
-from spfusion.science.demosaic import REACH, demosaic, mosaic_channels, mosaic_period
+from spfusion.science.demosaic import CONTEXT, REACH, demosaic, mosaic_channels, mosaic_period
 from spfusion.science.strips import Array, strip_height
 from spfusion.settings.capture import Mosaic
 from spfusion.storage.captures.gdal_file import no_georeference_warning, open_raster
 from spfusion.storage.captures.georeference import Georeference
 from spfusion.storage.captures.header import Header
+from spfusion.storage.captures.levels import Depth
 
 #: Stands in for the CRS of frames that have only a transform, since the warper wants one.
 _ANY_CRS = 'LOCAL_CS["unknown",UNIT["metre",1]]'
@@ -43,12 +44,11 @@ class Source:
 
     header: Header
     layers: tuple[int, ...]
+    depth: Depth
     nodata: float | None = None
-    border_floor: float | None = None
-    """Look for a border of zeros, which a count of this or more follows."""
+    finds_border: bool = False
+    """A thin border of zeros is no data."""
     mosaic: Mosaic | None = None
-    saturation: float = math.inf
-    """Only a mosaic needs it here, since interpolation blurs the counts that reach it."""
     regrid: tuple[Georeference, Header] | None = None
     """Its own place, and the frame onto whose grid it is brought."""
 
@@ -77,7 +77,7 @@ def lazy_pixels(source: Source, shape: tuple[int, int]) -> Pixels:
         ]
         return da.concatenate(blocks, axis=1)
 
-    has_gaps = source.nodata is not None or source.border_floor is not None or header.has_mask
+    has_gaps = source.nodata is not None or source.finds_border or header.has_mask
     return Pixels(
         gather(0, np.float32 if source.mosaic else header.dtype),
         gather(1, bool) if has_gaps or source.regrid or source.shape != shape else None,
@@ -101,7 +101,7 @@ def _strip(source: Source, width: int, rows: slice, whole: Pixels | None) -> lis
         block = Pixels(*(None if part is None else part[:, window] for part in whole))
     parts = [block.counts, _validity(source, block, window)]
     if source.mosaic:
-        parts = _demosaicked(source.mosaic, parts[0][0], parts[1][0], source.saturation)
+        parts = _demosaicked(source, source.mosaic, parts[0][0], parts[1][0])
     inner = slice(rows.start - window.start, rows.stop - window.start)
     return [_padded(part[:, inner], rows.stop - rows.start, width) for part in parts]
 
@@ -111,10 +111,8 @@ def _window(source: Source, rows: slice) -> slice:
     height, top, bottom = source.shape[0], rows.start, rows.stop
     if source.mosaic:
         # Twelve rows hold a whole number of any mosaic's tiles.
-        top, bottom = (top - REACH) // 12 * 12, bottom + REACH
-    elif source.border_floor is not None and bottom > height - (
-        width := border_width(source.shape)
-    ):
+        top, bottom = (top - CONTEXT) // 12 * 12, bottom + CONTEXT + 12
+    elif source.finds_border and bottom > height - (width := border_width(source.shape)):
         top, bottom = min(top, height - 2 * width - 2), height
     return slice(max(top, 0), min(bottom, height))
 
@@ -168,23 +166,37 @@ def _validity(source: Source, block: Pixels, window: slice) -> np.ndarray:
     valid = np.True_ if block.valid is None else block.valid
     if source.nodata is not None and not source.regrid:
         valid = valid & (block.counts != source.nodata)
-    if source.border_floor is not None:
+    if source.finds_border:
         ends = {"top": window.start == 0, "bottom": window.stop == source.shape[0]}
         width = border_width(source.shape)
-        valid = valid & ~zero_border(block.counts, width, source.border_floor, **ends)
+        valid = valid & ~zero_border(block.counts, width, source.depth.quantum, **ends)
     return np.broadcast_to(valid, block.counts.shape)
 
 
 def _demosaicked(
-    layout: Mosaic, mosaic: np.ndarray, valid: np.ndarray, saturation: float
+    source: Source, layout: Mosaic, mosaic: np.ndarray, valid: np.ndarray
 ) -> list[np.ndarray]:
     valid = valid & np.isfinite(mosaic)
-    planes = demosaic(np.where(valid, mosaic, 0), layout)
+    mosaic = _without_hot_pixels(np.where(valid, mosaic, 0), layout, source.depth.quantum)
+    planes = demosaic(mosaic, layout)
     # A clipped sample spoils every channel as far as the next sample of its filter.
     near = tuple(2 * period - 1 for period in mosaic_period(layout))
-    saturated = _spread((mosaic >= saturation) & valid, near)
-    valid = ~_spread(~valid, (2 * REACH - 1,) * 2)
+    saturated = _spread(mosaic >= source.depth.saturation, near)
+    valid = ~_spread(~valid, (2 * REACH + 1,) * 2)
     return [planes, *(np.broadcast_to(mask, planes.shape) for mask in (valid, saturated))]
+
+
+def _without_hot_pixels(mosaic: np.ndarray, layout: Mosaic, step: float) -> np.ndarray:
+    """Repair what stands out both from its neighbours and from its own filter's next samples."""
+    from spfusion.science.denoising.hot_pixels import repair_frame
+
+    repaired = mosaic.astype(np.float32)
+    is_lone = repair_frame(repaired, step) != repaired
+    rows, columns = mosaic_period(layout)
+    for row, column in np.ndindex(rows, columns):
+        own = np.s_[row::rows, column::columns]
+        np.copyto(repaired[own], repair_frame(repaired[own], step), where=is_lone[own])
+    return repaired
 
 
 def _spread(mask: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

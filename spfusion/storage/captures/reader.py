@@ -1,6 +1,5 @@
 """From a capture to a scene of raw counts that carries its calibration and its place."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,6 @@ def open_capture(path: Path | str, settings: Settings | None = None) -> xr.Datas
 def read_capture(capture: Capture) -> xr.Dataset:
     """Give a capture's scene, backed by Dask in chunks of one frame by one strip of rows."""
     layout = lay_out(capture)
-    _check_white(capture, layout)
     exposures, units = exposures_of(layout)
     reader = StackReader(capture, layout)
     scene = xr.Dataset(attrs={"units": units, **_attrs(capture, layout)})
@@ -45,26 +43,13 @@ def read_capture(capture: Capture) -> xr.Dataset:
     return scene
 
 
-def _check_white(capture: Capture, layout: Layout) -> None:
-    """Refuse a white reference that would put only some frames in reflectance."""
-    without = [plane.frame.file.name for plane in layout.planes if not plane.frame.settings.white]
-    if without and len(without) < len(layout.planes):
-        raise SpfusionError(f"{without[0]} needs `white` too, since other frames have it")
-    sizes = {layout.shape_of(plane.header) for plane in layout.planes}
-    if capture.settings.white_region and len(sizes) > 1:
-        raise SpfusionError("white_region needs frames of one size; give `white` frames instead")
-
-
 def _attrs(capture: Capture, layout: Layout) -> dict[str, Any]:
     settings = capture.settings
-    tags = [layout.reference.tags, *(plane.header.tags for plane in layout.planes)]
-    time = settings.time or next((tag.time for tag in tags if tag.time), None)
-    time = time or datetime.fromtimestamp(layout.reference.file.stat().st_mtime, UTC)
-    location = settings.location or next((tag.location for tag in tags if tag.location), None)
     attrs = {
         "name": capture.name,
-        "time": time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat(),
-        "location": location and list(location),
+        "time": layout.time.isoformat(),
+        "frame_size": [layout.reference.width, layout.reference.height],
+        "location": layout.location and list(layout.location),
         "white_region": settings.white_region and list(settings.white_region),
         "polarizer_zero": settings.polarizer.zero,
         "polarizer_direction": settings.polarizer.direction,

@@ -26,9 +26,6 @@ from spfusion.storage.captures.levels import (
 )
 from spfusion.storage.captures.pixels import Pixels, Source, lazy_pixels
 
-#: A border of zeros ends in at least this many counts.
-_BORDER_FLOOR = 8
-
 
 class StackReader:
     """Builds the stacks of one capture, and reads a file that they share only once."""
@@ -43,7 +40,7 @@ class StackReader:
         planes = self.layout.stacks[name]
         encodings, depths = [encoding_of(plane) for plane in planes], depths_of(planes)
         sources = self._sources(planes, depths)
-        images = self._frames(planes, sources, depths)
+        images = self._frames(planes, sources)
         levels: dict[str, Any] = {
             "file": [self.capture.relative(plane.frame.file) for plane in planes],
             "exposure": exposures,
@@ -74,9 +71,9 @@ class StackReader:
                 header,
                 layers=(0,) if mosaic else tuple(sorted(layers[frame.file])),
                 nodata=header.nodata if nodata == "auto" else nodata,
-                border_floor=_BORDER_FLOOR * depth.quantum if finds_border else None,
+                finds_border=finds_border,
                 mosaic=mosaic,
-                saturation=depth.saturation,
+                depth=depth,
                 regrid=regrid if is_regridded else None,
             )
             if mosaic and is_regridded:
@@ -84,9 +81,7 @@ class StackReader:
             sources.append(source)
         return sources
 
-    def _frames(
-        self, planes: Sequence[Plane], sources: Sequence[Source], depths: Sequence[Depth]
-    ) -> dict[str, list[Array]]:
+    def _frames(self, planes: Sequence[Plane], sources: Sequence[Source]) -> dict[str, list[Array]]:
         found = [self._layer(s, p.channel.layer) for p, s in zip(planes, sources, strict=True)]
         images = {"": [pixels.counts for pixels in found]}
         if any(pixels.valid is not None for pixels in found):
@@ -94,7 +89,7 @@ class StackReader:
         if any(pixels.saturated is not None for pixels in found):
             images["_saturated"] = _filled(
                 [pixels.saturated for pixels in found],
-                lambda i: found[i].counts >= depths[i].saturation,
+                lambda i: found[i].counts >= sources[i].depth.saturation,
             )
         return images
 
@@ -117,7 +112,7 @@ class StackReader:
 
     def _reference(self, kind: str, plane: Plane, frame: Source) -> Array:
         header = self._reference_header(plane, kind)
-        source = replace(frame, header=header, nodata=header.nodata, border_floor=None)
+        source = replace(frame, header=header, nodata=header.nodata, finds_border=False)
         layer = plane.channel.layer
         if header.is_grey and not frame.mosaic:
             source, layer = replace(source, layers=(0,)), 0
