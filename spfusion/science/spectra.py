@@ -25,6 +25,8 @@ class Spectrum:
     values: np.ndarray
     source: str = "spectrum"
     is_reflectance: bool = True
+    reading: str = ""
+    """How its file was understood: the column, the units and any whiteboard."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,6 @@ class RankedPair:
     bands: tuple[str, str]
     separation: float
     smallest_gap: float
-    differences: np.ndarray
 
 
 def band_values(spectrum: Spectrum, wavelengths: ArrayLike, widths: ArrayLike) -> np.ndarray:
@@ -83,7 +84,7 @@ def rank_pairs(
         differences = values[:, first] - values[:, second]
         gaps = np.abs([a - b for a, b in combinations(differences, 2)] or differences)
         bands = str(labels[first]), str(labels[second])
-        pairs.append(RankedPair(bands, np.mean(gaps / (gaps + half)), gaps.min(), differences))
+        pairs.append(RankedPair(bands, np.mean(gaps / (gaps + half)), gaps.min()))
     return sorted(pairs, key=lambda pair: -pair.separation)
 
 
@@ -113,6 +114,7 @@ def relative_to(spectrum: Spectrum, white: Spectrum) -> Spectrum:
         values=spectrum.values[lit] / light[lit],
         source=f"{spectrum.source} over {white.source}",
         is_reflectance=True,
+        reading=f"{spectrum.reading} over white",
     )
 
 

@@ -1,11 +1,11 @@
 """Settings of the spectral contrast."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from spfusion.settings.section import Section, UserPath
+from spfusion.settings.section import COMMAS, Section, UserPath
 
 Units = Literal["fraction", "percent", "counts"]
 
@@ -29,7 +29,7 @@ class SpectrumFile(Section):
 class SpectralSettings(Section):
     """Which two bands make the CSI."""
 
-    pair: tuple[str, str] | None = None
+    pair: Annotated[tuple[str, str] | None, COMMAS] = None
     """Two bands, by name or in nm; the CSI is the first minus the second."""
     spectra: dict[str, SpectrumFile] = Field(default_factory=dict)
     """A curve per material, from which the pair that best separates them is chosen."""

@@ -43,7 +43,10 @@ class Priors:
                     "use those, or take the basis of a scene made with these"
                 )
         spectra = read_spectra(settings.spectral)
-        return cls(weights, checksum, spectra, basis, read_model(model) if model else None)
+        segmenter = read_model(model) if model else None
+        if segmenter:
+            segmenter.check(settings.polarization)
+        return cls(weights, checksum, spectra, basis, segmenter)
 
 
 def _read_basis(path: Path) -> Basis:

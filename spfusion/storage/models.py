@@ -13,6 +13,7 @@ from safetensors.numpy import save
 from spfusion.errors import SpfusionError
 from spfusion.science.segmentation.classifier import Model
 from spfusion.science.segmentation.features import Inputs
+from spfusion.settings.polarization import PolarizationSettings
 from spfusion.storage.durable import replacing
 
 FORMAT = 1
@@ -29,6 +30,7 @@ class _Header(BaseModel):
     format: int = FORMAT
     inputs: Inputs
     legend: list[_Class] = Field(min_length=2)
+    polarization: PolarizationSettings
     checksum: str
 
 
@@ -50,17 +52,26 @@ def read_model(path: Path) -> Model:
         raise SpfusionError(f"{path}: not a model from `spfusion learn`") from None
     if header.checksum != _checksum(tensors):
         raise SpfusionError(f"{path}: the model is damaged; copy it again or learn it again")
-    return Model(header.inputs, [entry.model_dump() for entry in header.legend], tensors)
+    legend = [entry.model_dump() for entry in header.legend]
+    return Model(header.inputs, legend, tensors, header.polarization)
 
 
 def write_model(path: Path, model: Model) -> None:
     """Write whole or not at all."""
-    header = _Header.model_validate(
-        {"inputs": model.inputs, "legend": model.legend, "checksum": _checksum(model.tensors)}
-    )
+    header = _Header.model_validate(vars(model) | {"checksum": _checksum(model.tensors)})
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path, path.with_name(f".{path.name}.partial")) as draft:
         draft.write_bytes(save(dict(model.tensors), {_KEY: header.model_dump_json()}))
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write over anything but an earlier model."""
+    if path.is_dir():
+        raise SpfusionError(f"{path}: is a folder; name the model's file")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _KEY.encode() not in file.read(64):
+                raise SpfusionError(f"{path}: exists and is not a model; choose another name")
 
 
 def _checksum(tensors: Mapping[str, np.ndarray]) -> str:

@@ -71,7 +71,9 @@ def _read_curve(source: SpectrumFile, material: str) -> _Curve:
     named = len(table.columns) > 2 * len(pairs)
     origin = f"{source.file}, column {column.number}" if named else str(source.file)
     scans = [_spectrum(origin, wavelengths, values) for wavelengths, values in pairs]
-    return _Curve(_average(scans), source.units or _stated_units(column, table))
+    reading = f"column {column.number}" if len(scans) == 1 else f"mean of {len(scans)} scans"
+    spectrum = replace(_average(scans), reading=reading)
+    return _Curve(spectrum, source.units or _stated_units(column, table))
 
 
 def _pair_columns(path: Path, table: Table) -> list[_Pair]:
@@ -195,7 +197,8 @@ def _stated_units(column: Column, table: Table) -> Units | None:
 def _scaled(curve: _Curve) -> Spectrum:
     units = curve.units or _likely_units(curve.spectrum)
     values = curve.spectrum.values / (100 if units == "percent" else 1)
-    return replace(curve.spectrum, values=values, is_reflectance=units != "counts")
+    reading = f"{curve.spectrum.reading}, {units}"
+    return replace(curve.spectrum, values=values, is_reflectance=units != "counts", reading=reading)
 
 
 def _likely_units(spectrum: Spectrum) -> Units:

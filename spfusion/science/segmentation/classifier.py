@@ -1,16 +1,19 @@
 """Mapping classes with a model that was learned from labels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from spfusion.errors import SpfusionError
 from spfusion.science import quality
+from spfusion.science.bands import band_label
 from spfusion.science.segmentation.features import REACH, Inputs
 from spfusion.science.strips import map_strips
+from spfusion.settings.polarization import PolarizationSettings
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Model:
     inputs: Inputs
     legend: list[dict[str, Any]]
     tensors: Mapping[str, np.ndarray]
+    polarization: PolarizationSettings = field(default_factory=PolarizationSettings)
+
+    def check(self, polarization: PolarizationSettings) -> None:
+        """Refuse settings under which S0 and DoLP would mean something else than in learning."""
+        if self.inputs.polarized and _meaning(polarization) != _meaning(self.polarization):
+            raise SpfusionError(
+                f"segment.model was learned with {_meaning(self.polarization)}, not "
+                f"{_meaning(polarization)}; use the same settings, or learn it again"
+            )
 
 
 def classify(products: xr.Dataset, model: Model) -> xr.Dataset:
@@ -41,6 +53,11 @@ def classify(products: xr.Dataset, model: Model) -> xr.Dataset:
             "confidence": (("y", "x"), confidence),
         }
     )
+
+
+def _meaning(settings: PolarizationSettings) -> str:
+    band = band_label(settings.band) if settings.band else "null"
+    return f"polarization.band={band} and polarization.s0={settings.s0}"
 
 
 def _classify(model: Model, flags: np.ndarray, *planes: np.ndarray) -> list[np.ndarray]:

@@ -73,14 +73,18 @@ class Inputs(BaseModel):
         """The number of planes."""
         return len(self.bands) + self.polarized * len(POLARIZATION)
 
+    def covers(self, needed: "Inputs") -> bool:
+        """Tell whether these inputs hold all that are `needed`, in the same units."""
+        places = {_find(band, self.bands) for band in needed.bands} - {None}
+        enough = len(places) == len(needed.bands) and self.polarized >= needed.polarized
+        return enough and self.units == needed.units
+
     def planes(self, products: xr.Dataset) -> list[Array]:
         """Pick the (y, x) planes from a scene, which may have more, in the model's order."""
         offered = self.of(products)
-        places = [_find(band, offered.bands) for band in self.bands]
-        found = len(set(places) - {None}) == len(places) and offered.polarized >= self.polarized
-        if not found or offered.units != self.units:
-            raise SpfusionError(f"the model needs {self}, but this capture has {offered}")
-        bands = [products["images"].isel(image_band=place).data for place in places]
+        if not offered.covers(self):
+            raise SpfusionError(f"segment.model needs {self}, but this capture has {offered}")
+        bands = [products["images"].data[_find(band, offered.bands)] for band in self.bands]
         return bands + [products[name].data for name in POLARIZATION if self.polarized]
 
 

@@ -1,5 +1,6 @@
 """How well a class map agrees with labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,3 +51,20 @@ def mean_iou(matrix: np.ndarray, without: int | None = None) -> float:
     scores = class_scores(matrix)
     values = [score.iou for code, score in scores.items() if score.pixels and code != without]
     return float(np.mean(values)) if values else np.nan
+
+
+def best_codes(
+    matrix: np.ndarray, clusters: Sequence[int], labels: Sequence[int]
+) -> dict[int, int]:
+    """Pair clusters with labels one to one, so that the most pixels agree.
+
+    A cluster that shares no pixel with a label left for it stays unpaired.
+
+    >>> best_codes(confusion(np.array([1, 1, 2]), np.array([2, 2, 1])), [1, 2], [1, 2])
+    {2: 1, 1: 2}
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    overlap = matrix[np.ix_(list(labels), list(clusters))]
+    pairs = zip(*linear_sum_assignment(overlap, maximize=True), strict=True)
+    return {int(clusters[c]): int(labels[r]) for r, c in pairs if overlap[r, c]}
