@@ -6,12 +6,17 @@ whatever its height. NumPy input runs the same graph and is computed before it i
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import getitem
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.core import slices_from_chunks
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.utils import funcname
 from numpy.typing import DTypeLike
 
 #: A NumPy or Dask array whose last two axes are (y, x).
@@ -61,24 +66,23 @@ def remap_strips(
     The kernel returns the output's `rows`, given the input's ``needs(rows)``.
     """
     strips = _strips(arrays, shape[0])
-    tasks = _tasks(kernel, arrays, strips, needs)
-    results = [
-        da.concatenate(
-            [
-                da.from_delayed(task[index], (*leading, rows.stop - rows.start, shape[1]), dtype)
-                for rows, task in zip(strips, tasks, strict=True)
-            ],
-            axis=-2,
-        )
-        for index, (leading, dtype) in enumerate(outputs)
-    ]
+    name, graph = _graph(kernel, arrays, strips, needs)
+    heights, results = tuple(rows.stop - rows.start for rows in strips), []
+    for index, (leading, dtype) in enumerate(outputs):
+        output, before = f"strip-{uuid4().hex}", (0,) * len(leading)
+        picks = {(output, *before, n, 0): (getitem, (name, n), index) for n in range(len(strips))}
+        layers = HighLevelGraph.from_collections(output, picks, [Delayed(name, graph)])
+        chunks = *((size,) for size in leading), heights, (shape[1],)
+        results.append(da.Array(layers, output, chunks, dtype))
     return results if any(map(dask.is_dask_collection, arrays)) else list(dask.compute(*results))
 
 
 def survey_strips(kernel: Callable[..., Any], *arrays: Array, halo: int = 0) -> list[Delayed]:
     """Give, not yet computed, ``kernel(rows, block_rows, *blocks)`` for every strip."""
     height = arrays[0].shape[-2]
-    return _tasks(kernel, arrays, _strips(arrays, height), partial(_with_halo, halo, height))
+    strips = _strips(arrays, height)
+    name, graph = _graph(kernel, arrays, strips, partial(_with_halo, halo, height))
+    return [Delayed((name, n), graph, layer=name) for n in range(len(strips))]
 
 
 def _strips(arrays: Sequence[Array], height: int) -> list[slice]:
@@ -90,24 +94,51 @@ def _strips(arrays: Sequence[Array], height: int) -> list[slice]:
     return [slice(top, min(top + step, height)) for top in range(0, height, step)]
 
 
-def _tasks(
+def _graph(
     kernel: Callable[..., Any],
     arrays: Sequence[Array],
     strips: Sequence[slice],
     needs: Callable[[slice], slice],
-) -> list[Delayed]:
-    windows = [needs(rows) for rows in strips]
-    return [
-        dask.delayed(kernel)(rows, window, *(_block(array, window) for array in arrays))
-        for rows, window in zip(strips, windows, strict=True)
-    ]
+) -> tuple[str, HighLevelGraph]:
+    """Give one layer with a task per strip, named after the kernel.
+
+    Slicing and rechunking Dask arrays would do the same in ten layers a strip, and scheduling
+    those would cost as much as the cheaper kernels do.
+    """
+    name, tasks = f"{funcname(kernel)}-{uuid4().hex}", {}
+    for n, rows in enumerate(strips):
+        window = needs(rows)
+        blocks = [_block_task(array, window) for array in arrays]
+        tasks[name, n] = (partial(kernel, rows, window), *blocks)
+    lazy = [array for array in arrays if isinstance(array, da.Array)]
+    return name, HighLevelGraph.from_collections(name, tasks, lazy)  # type: ignore[arg-type]
 
 
-def _block(array: Array, rows: slice) -> Any:
-    block = array[..., rows, :]
-    if isinstance(block, da.Array):
-        # Optimising each strip's graph apart would compute the chunks they share twice.
-        return block.rechunk(-1).to_delayed(optimize_graph=False).item()
+def _block_task(array: Array, rows: slice) -> tuple[Any, ...]:
+    """Give the task that gathers `rows` of an array from the chunks that hold them."""
+    if not isinstance(array, da.Array):
+        return (partial(np.asarray, array[..., rows, :]),)
+    keys, places = [], []
+    for index, (*leading, held, columns) in zip(
+        np.ndindex(array.numblocks), slices_from_chunks(array.chunks), strict=True
+    ):
+        top, bottom = max(held.start, rows.start), min(held.stop, rows.stop)
+        if top < bottom:
+            keys.append((array.name, *index))
+            target = *leading, slice(top - rows.start, bottom - rows.start), columns
+            places.append((np.s_[..., top - held.start : bottom - held.start, :], target))
+    shape = *array.shape[:-2], max(rows.stop - rows.start, 0), array.shape[-1]
+    return partial(_gather, shape, array.dtype, places), keys
+
+
+def _gather(
+    shape: tuple[int, ...], dtype: DTypeLike, places: list[Any], chunks: list[np.ndarray]
+) -> np.ndarray:
+    if len(chunks) == 1:
+        return chunks[0][places[0][0]]
+    block = np.empty(shape, dtype)
+    for chunk, (source, target) in zip(chunks, places, strict=True):
+        block[target] = chunk[source]
     return block
 
 

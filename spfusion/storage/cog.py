@@ -22,7 +22,8 @@ from rasterio.windows import Window
 from spfusion.science.strips import strip_height
 from spfusion.storage.grid import Grid
 
-_CACHE_MEGABYTES = 64
+# GDAL's own cache would grow to a twentieth of the machine's memory.
+_GDAL_OPTIONS = {"GDAL_CACHEMAX": 64 << 20, "COG_TMP_COMPRESSION": "NONE"}
 _TILE = 256
 
 # The north-up pixel transform looks to rasterio like no transform at all. GDAL does save it.
@@ -46,26 +47,29 @@ class Raster:
 def write_cog(raster: Raster, grid: Grid, path: Path) -> None:
     """Write a raster strip by strip to a plain GeoTIFF, then copy that to a COG."""
     plain = path.with_suffix(".plain.tif")
-    with _as_os_error(path), rasterio.Env(GDAL_CACHEMAX=_CACHE_MEGABYTES << 20):
+    for leftover in plain, path:  # of a cluster's worker that died here
+        leftover.unlink(missing_ok=True)
+    with _as_os_error(path), rasterio.Env(**_GDAL_OPTIONS):
         _write_plain(raster, grid, plain)
         if plain.stat().st_size < raster.image.nbytes:
             raise RasterioError("the file was cut short")
-        rasterio.shutil.copy(
-            plain,
-            path,
-            driver="COG",
-            compress="deflate",
-            level=1,
-            predictor="no"
-            if raster.resampling == "nearest" and raster.image.dtype == "u1"
-            else "yes",
-            blocksize=_TILE,
-            overview_resampling=raster.resampling,
-            bigtiff="if_safer",
-        )
+        rasterio.shutil.copy(plain, path, driver="COG", **_cog_options(raster))
     plain.unlink()
     if raster.legend:
         _write_class_names(raster.legend, path)
+
+
+def _cog_options(raster: Raster) -> dict[str, Any]:
+    """Pictures get Deflate, which any viewer reads; floats get Zstandard, in half the time."""
+    is_float = raster.image.dtype.kind == "f"
+    return {
+        "compress": "zstd" if is_float else "deflate",
+        "level": 1,
+        "predictor": "yes" if is_float or raster.resampling == "average" else "no",
+        "blocksize": _TILE,
+        "overview_resampling": raster.resampling,
+        "bigtiff": "if_safer",
+    }
 
 
 def _write_plain(raster: Raster, grid: Grid, path: Path) -> None:

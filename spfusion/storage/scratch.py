@@ -13,6 +13,8 @@ import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
 from spfusion.storage.zarr_store import image_names
 
@@ -28,8 +30,12 @@ def park(dataset: xr.Dataset, scratch: Path) -> xr.Dataset:
         if data.name.startswith(_PARKED):
             continue
         key = _PARKED + uuid.uuid4().hex
-        for index, block in np.ndenumerate(data.to_delayed(optimize_graph=False)):
-            writes.append(dask.delayed(_save)(_block_file(scratch, key, index), block))
+        saves = {
+            (f"save-{key}", *index): (_save, _block_file(scratch, key, index), (data.name, *index))
+            for index in np.ndindex(data.numblocks)
+        }
+        graph = HighLevelGraph.from_collections(f"save-{key}", saves, [data])  # type: ignore[arg-type]
+        writes += [Delayed(save, graph, layer=f"save-{key}") for save in saves]
         images[name] = dataset[name].variable.copy(
             data=_lazy(scratch, key, data.chunks, data.dtype)
         )
