@@ -1,39 +1,132 @@
-"""Flagging pixels that moved between the polarizer's exposures."""
+"""Flagging what moved between the polarizer's exposures, such as leaves in wind.
+
+Where a pixel shows different things at different angles, its frames break Malus's law. So do
+noise, flare, errors of angle, a sensor that is not linear and what registration leaves at edges:
+each is allowed for.
+"""
 
 from functools import partial
 
 import cv2
+import dask
 import numpy as np
 import xarray as xr
 
 from spfusion.science import quality
-from spfusion.science.strips import map_strips
+from spfusion.science.curves import interpolate
+from spfusion.science.registration.malus import misfit_basis
+from spfusion.science.strips import ALIGNMENT, map_strips, survey_strips
+
+#: The misfit allowed for noise, in its standard deviations.
+_NOISE = 3.5
+#: The misfit allowed per unit of brightness nearby, and of an edge's height.
+_GLARE, _EDGE = 0.03, 0.08
+#: The misfit allowed per unit of variation with angle. Movement gives about 1.
+_ANGLE_ERROR, _CURVATURE, _MOST_EXCUSED = 0.05, 0.8, 0.6
+#: Misfits count if they fill this share of a square of this side; glitter is sparser.
+_DENSITY, _SIDE = 0.14, 15
+#: How far a moved patch is followed from its misfits.
+_SPREAD = 6
+#: The widest gap between misfits that is bridged.
+_GAP = 33
+_HALO = _SIDE + _GAP
+_BINS = 8
+_TAPS = np.array([0.25, 0.5, 0.25], np.float32)
 
 
 def flag_moved(registered: xr.Dataset) -> xr.Dataset:
-    """Set the moved flag where the frames fit no polarization, and depolarize those pixels."""
-    if "polarized" not in registered or registered.sizes["angle"] < 4:
+    """Set the moved flag of ``quality``, and give those pixels their mean over the angles.
+
+    The scene is returned as it is if its angles were exposed at once, or if there are only three,
+    since any three values fit some polarization.
+    """
+    if "polarized" not in registered or not _can_tell(registered["polarized_file"].values):
         return registered
-    phase = np.radians(2 * registered["polarizer"].values)
-    design = np.stack([np.ones_like(phase), np.cos(phase), np.sin(phase)], axis=1)
-    null = np.linalg.svd(design)[0][:, 3:].T.astype(np.float32)
-    frames = registered["polarized"]
-    stilled, flags = map_strips(
-        partial(_still, null),
+    frames, flags = registered["polarized"], registered["quality"]
+    basis = misfit_basis(registered["angle"].values)
+    samples = dask.compute(*survey_strips(partial(_sample, basis), frames.data, flags.data, halo=1))
+    noise = _fit_noise(*np.hstack(samples), freedom=len(basis))
+    stilled, flagged = map_strips(
+        partial(_still, basis, noise),
         frames.data,
-        registered["quality"].data,
+        flags.data,
         outputs=[(frames.shape[:2], np.float32), ((), np.uint8)],
-        halo=16,
+        halo=_HALO,
     )
-    return registered.assign(
-        polarized=frames.copy(data=stilled), quality=registered["quality"].copy(data=flags)
-    )
+    return registered.assign(polarized=frames.copy(data=stilled), quality=flags.copy(data=flagged))
 
 
-def _still(null: np.ndarray, frames: np.ndarray, flags: np.ndarray) -> list[np.ndarray]:
-    grey = frames.sum(axis=0)
-    misfit = sum(cv2.blur(part, (3, 3)) ** 2 for part in np.tensordot(null, grey, 1))
-    seeds = (misfit > (0.25 * cv2.blur(grey.mean(axis=0), (3, 3))) ** 2).astype(np.float32)
-    moved = cv2.blur(seeds, (9, 9)) > 0.5
+def _can_tell(files: np.ndarray) -> bool:
+    return files.shape[1] > 3 and len(set(files[0])) > 1
+
+
+def _measure(basis: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the brightness, the misfit and the size of all variation with angle, over 3x3 pixels."""
+    views = [cv2.sepFilter2D(view, -1, _TAPS, _TAPS) for view in sum(frames[1:], frames[0])]
+    brightness = sum(views) / len(views)
+    misfit = sum(sum(w * view for w, view in zip(row, views, strict=True)) ** 2 for row in basis)
+    variation = sum((view - brightness) ** 2 for view in views)
+    return brightness, np.sqrt(misfit / len(basis)), np.sqrt(variation / (len(views) - 1))
+
+
+def _sample(
+    basis: np.ndarray, rows: slice, window: slice, frames: np.ndarray, flags: np.ndarray
+) -> np.ndarray:
+    """Give the brightness and misfit along rows that do not depend on the strips."""
+    picked = np.arange(rows.start, rows.stop, ALIGNMENT) - window.start
+    around = np.add.outer(picked, [-1, 0, 1]).clip(0, len(flags) - 1).ravel()
+    measures = np.stack(_measure(basis, frames[..., around, :])[:2])[:, 1::3, ::4]
+    return measures[:, np.isfinite(measures[1]) & (flags[picked, ::4] == 0)]
+
+
+def _fit_noise(brightness: np.ndarray, misfit: np.ndarray, freedom: int) -> np.ndarray:
+    """Give brightness and the misfit allowed there, from the calmest quarter of the pixels."""
+    if len(brightness) < 2:
+        return np.array([[0, 1], [0, 0]])
+    bins = np.array_split(brightness.argsort(), np.clip(len(brightness) // 50, 2, _BINS))
+    levels = [np.median(brightness[pixels]) for pixels in bins]
+    quartiles = np.array([np.quantile(misfit[pixels], 0.25) for pixels in bins])
+    levels, distinct = np.unique([*levels, 2 * abs(levels[-1]) + 1], return_index=True)
+    allowed = quartiles * _chi(_NOISE, freedom) / _chi(-0.674, freedom)
+    return np.array([levels, np.append(allowed, allowed[-1])[distinct]])
+
+
+def _chi(deviations: float, freedom: int) -> float:
+    """Give a quantile of the root mean square of normal values, after Wilson and Hilferty."""
+    variance = 2 / (9 * freedom)
+    return (1 - variance + deviations * variance**0.5) ** 1.5
+
+
+def _still(
+    basis: np.ndarray, noise: np.ndarray, frames: np.ndarray, flags: np.ndarray
+) -> list[np.ndarray]:
+    moved = _find_moved(basis, noise, frames, flags)
+    if not moved.any():
+        return [frames, flags]
     stilled = np.where(moved, frames.mean(axis=1, keepdims=True), frames)
     return [stilled, flags | moved * np.uint8(quality.MOVED)]
+
+
+def _find_moved(
+    basis: np.ndarray, noise: np.ndarray, frames: np.ndarray, flags: np.ndarray
+) -> np.ndarray:
+    brightness, misfit, variation = _measure(basis, frames)
+    lit = np.where(np.isnan(brightness), 0, brightness)
+    edge = cv2.morphologyEx(lit, cv2.MORPH_GRADIENT, np.ones((3, 3)))
+    # A glint's flare falls on the dark pixels around it.
+    glare = cv2.dilate(lit, np.ones((_SIDE, _SIDE)))
+    # An error of angle shows in proportion to the signal, and a curved response to its square.
+    share = np.minimum(_ANGLE_ERROR + _CURVATURE * variation / lit.clip(1e-20), _MOST_EXCUSED)
+    slack = _GLARE * glare + _EDGE * edge + share * variation
+    misfits = misfit**2 > interpolate(brightness, *noise) ** 2 + slack**2
+    misfits &= cv2.dilate(flags, np.ones((5, 5))) == 0
+    count = cv2.boxFilter(misfits.view(np.uint8), -1, (_SIDE, _SIDE), normalize=False)
+    seeds = (misfits & (count >= _DENSITY * _SIDE**2)).view(np.uint8)
+    if not seeds.any():
+        return seeds.view(bool)
+    near = cv2.dilate(seeds, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * _SPREAD + 1,) * 2))
+    # Where a leaf stood for two neighbouring angles, the frames obey the law and look strongly
+    # polarized. Such a stripe lies between misfits of about its own size.
+    size = cv2.morphologyEx(np.where(seeds, misfit, 0), cv2.MORPH_CLOSE, np.ones((_GAP, _GAP)))
+    between = (size > 0) & (variation > size)
+    return ((near > 0) | between) & (flags & quality.NO_DATA == 0)
