@@ -26,6 +26,8 @@ from spfusion.storage.grid import Grid
 _GDAL_OPTIONS = {"GDAL_CACHEMAX": 64 << 20, "COG_TMP_COMPRESSION": "NONE"}
 _TILE = 256
 
+Legend = Sequence[Mapping[str, Any]]
+
 # The north-up pixel transform looks to rasterio like no transform at all. GDAL does save it.
 warnings.filterwarnings("ignore", "The given matrix is equal to Affine", NotGeoreferencedWarning)
 
@@ -41,7 +43,7 @@ class Raster:
     valid: xr.DataArray | None = None
     units: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
-    legend: Sequence[Mapping[str, Any]] = ()
+    legend: Legend = ()
 
 
 def write_cog(raster: Raster, grid: Grid, path: Path) -> None:
@@ -56,7 +58,7 @@ def write_cog(raster: Raster, grid: Grid, path: Path) -> None:
         rasterio.shutil.copy(plain, path, driver="COG", **_cog_options(raster))
     plain.unlink()
     if raster.legend:
-        _write_class_names(raster.legend, path)
+        _write_legend(raster.legend, path)
 
 
 def _cog_options(raster: Raster) -> dict[str, Any]:
@@ -96,8 +98,7 @@ def _write_plain(raster: Raster, grid: Grid, path: Path) -> None:
         file.units = (raster.units,) * count
         file.update_tags(**raster.tags)
         if raster.legend:
-            colours = {c["code"]: (*bytes.fromhex(c["colour"][1:]), 255) for c in raster.legend}
-            file.write_colormap(1, {0: (0, 0, 0, 0)} | colours)
+            file.write_colormap(1, _colours(raster.legend))
         step = strip_height(width)
         for top in range(0, height, step):
             window = Window(0, top, width, min(step, height - top))
@@ -111,14 +112,27 @@ def _read_rows(image: xr.DataArray, window: Window) -> np.ndarray:
     return rows.compute(scheduler="synchronous").values
 
 
-def _write_class_names(legend: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """Write the sidecar in which GDAL, and so QGIS, looks for class names."""
+def _colours(legend: Legend) -> dict[int, tuple[int, ...]]:
+    opaque = {entry["code"]: (*bytes.fromhex(entry["colour"][1:]), 255) for entry in legend}
+    return {code: opaque.get(code, (0, 0, 0, 0)) for code in range(max(opaque) + 1)}
+
+
+def _write_legend(legend: Legend, path: Path) -> None:
+    """Write the sidecar in which GDAL, and so QGIS, looks for class names.
+
+    It repeats the colours, since a TIFF's own table always shows as 256 classes.
+    """
     names = {entry["code"]: entry["name"] for entry in legend}
     root = ElementTree.Element("PAMDataset")
     band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
-    categories = ElementTree.SubElement(band, "CategoryNames")
-    for code in range(max(names) + 1):
-        ElementTree.SubElement(categories, "Category").text = names.get(code, "")
+    categories, table = (
+        ElementTree.SubElement(band, tag) for tag in ("CategoryNames", "ColorTable")
+    )
+    for code, colour in _colours(legend).items():
+        ElementTree.SubElement(categories, "Category").text = names.get(
+            code, "" if code else "no data"
+        )
+        ElementTree.SubElement(table, "Entry", {f"c{n}": str(v) for n, v in enumerate(colour, 1)})
     ElementTree.ElementTree(root).write(f"{path}.aux.xml", encoding="utf-8")
 
 
