@@ -48,8 +48,7 @@ class Sheet:
         for corner, tile in zip(self.corners - _MARGIN, tiles, strict=True):
             resample(image, matrix, corner, tile)
         sheet = cv2.GaussianBlur(tiles.reshape(-1, tiles.shape[2]), (3, 3), 0.7)
-        sheet -= cv2.GaussianBlur(sheet, (5, 5), 2)
-        return sheet.reshape(tiles.shape)
+        return cv2.subtract(sheet, cv2.GaussianBlur(sheet, (5, 5), 2), sheet).reshape(tiles.shape)
 
 
 def _faintest(tiles: np.ndarray) -> float:

@@ -4,7 +4,6 @@ Neighbouring angles and wavelengths match where opposite ones may not. The pairs
 tree, and a pair that fails is replaced by the next most alike.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -18,7 +17,11 @@ from spfusion.science.registration.geometry import Link
 from spfusion.science.registration.malus import fits_unmoved
 from spfusion.science.registration.pairs import Pair, Survey, match_pairs
 
-_FAILURES_PER_FRAME = 3
+#: Frames that are connected, each with its link from the first.
+Group = dict[Exposure, Link]
+
+#: How many partners a frame is offered before it is given up.
+_ROUNDS = 4
 _IN_PLACE = Link(np.eye(3), in_place=True)
 
 
@@ -30,20 +33,16 @@ def locate_frames(
     for series in _polarizer_series(exposures):
         links = _checked(series, links, surveys)
 
-    groups = [_follow(frame, links) for frame in exposures]
-    # A match proves that a frame has detail, however faint.
-    matched = {frame for pair, link in links.items() if link is not _IN_PLACE for frame in pair}
-    detailed = matched | {frame for frame in exposures if surveys[frame].detail is Detail.CLEAR}
-    placed = max((group for group in groups if detailed & group.keys()), key=len, default={})
-    if strays := [frame.file for frame in exposures if frame in detailed - placed.keys()]:
-        raise SpfusionError(
-            f"{', '.join(strays)} cannot be aligned with {next(iter(placed)).file}: too little "
-            "detail matches. Check that they show one scene; if they are aligned already, "
-            "set register.enabled=false"
-        )
+    groups: list[Group] = []
+    for frame in exposures:
+        if not any(frame in group for group in groups):
+            groups.append(_follow(frame, links))
+    clear = {frame for frame in exposures if surveys[frame].detail is Detail.CLEAR}
+    _refuse_strays([group for group in groups if clear & group.keys()], method)
+
+    placed = {frame: link for group in groups for frame, link in group.items()}
     moving = {frame.stack for frame, link in placed.items() if not link.in_place}
-    moved = {frame: link.matrix for frame, link in placed.items() if frame.stack in moving}
-    matrices = [moved.get(frame, np.eye(3)) for frame in exposures]
+    matrices = [placed[f].matrix if f.stack in moving else np.eye(3) for f in exposures]
     return matrices, [surveys[frame].footprint for frame in exposures]
 
 
@@ -53,25 +52,29 @@ def _link_frames(
     untried = sorted(combinations(exposures, 2), key=lambda pair: dissimilarity(*pair))
     links: dict[Pair, Link] = {}
     surveys: dict[Exposure, Survey] = {}
-    failures: Counter[Exposure] = Counter()
-    while pairs := _spanning_pairs(untried, list(links)):
+    for _ in range(_ROUNDS):
+        if not (pairs := _spanning_pairs(untried, list(links))):
+            break
         found, seen = match_pairs(pairs, method)
         links, surveys = links | found, surveys | seen
-        # A pair with a featureless frame in it says nothing against the other frame.
-        for pair in set(pairs) - found.keys():
-            failures.update(frame for frame, other in (pair, pair[::-1]) if _is_clear(seen[other]))
-        linked = {frame for pair in links for frame in pair}
-        hopeless = {
-            frame
-            for frame in surveys.keys() - linked
-            if failures[frame] >= _FAILURES_PER_FRAME or not _is_clear(surveys[frame])
-        }
-        untried = [pair for pair in untried if pair not in pairs and hopeless.isdisjoint(pair)]
+        unlinked = surveys.keys() - {frame for pair in links for frame in pair}
+        featureless = {frame for frame in unlinked if surveys[frame].detail < Detail.CLEAR}
+        untried = [pair for pair in untried if pair not in pairs and featureless.isdisjoint(pair)]
     return links, surveys
 
 
-def _is_clear(survey: Survey) -> bool:
-    return survey.detail is Detail.CLEAR
+def _refuse_strays(groups: Sequence[Group], method: str) -> None:
+    """Name the frames outside the largest of `groups`, all of which have clear detail."""
+    if len(groups) < 2:
+        return
+    largest = max(groups, key=len)
+    strays = ", ".join(frame.file for group in groups if group is not largest for frame in group)
+    other_method = "register.method=phase, or " if method == "features" else ""
+    raise SpfusionError(
+        f"{strays} cannot be aligned with {next(iter(largest)).file}: too little detail matches. "
+        f"If they do show one scene, set {other_method}register.enabled=false to take them as "
+        "they are"
+    )
 
 
 def _spanning_pairs(candidates: Sequence[Pair], joined: Sequence[Pair]) -> list[Pair]:
@@ -111,7 +114,7 @@ def _checked(
     return others | dict.fromkeys(combinations(series, 2), _IN_PLACE)
 
 
-def _follow(root: Exposure, links: dict[Pair, Link]) -> dict[Exposure, Link]:
+def _follow(root: Exposure, links: dict[Pair, Link]) -> Group:
     """Compose the links from `root` to every frame that is connected with it."""
     steps = links | {(second, first): link.reversed() for (first, second), link in links.items()}
     reached = {root: _IN_PLACE}

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from spfusion.science.registration.geometry import Box, Link, project
+from spfusion.science.registration.geometry import Link, is_plausible, project
 from spfusion.science.registration.pyramid import Pyramid, to_frame
 
 #: SIFT needs about 250 bytes per pixel, so larger frames are matched at a coarser level.
@@ -33,7 +33,7 @@ def match_features(reference: Pyramid, moving: Pyramid) -> Link | None:
     matrix, inliers = cv2.findHomography(sources, targets, cv2.RANSAC, _INLIER_PIXELS)
     if matrix is None or inliers.sum() < _FEWEST_INLIERS:
         return None
-    return Link(matrix, in_place=False)
+    return Link(matrix, in_place=False) if is_plausible(matrix, reference.box.corners()) else None
 
 
 def _find_points(frame: Pyramid) -> tuple[np.ndarray, np.ndarray]:

@@ -22,11 +22,11 @@ _NOISE = 3.5
 #: The misfit allowed per unit of brightness nearby, and of an edge's height.
 _GLARE, _EDGE = 0.03, 0.08
 #: The misfit allowed per unit of variation with angle. Movement gives about 1.
-_ANGLE_ERROR, _CURVATURE, _MOST_EXCUSED = 0.05, 0.8, 0.6
+_ANGLE_ERROR, _CURVATURE, _MOST_EXCUSED = 0.05, 0.6, 0.6
 #: Misfits count if they fill this share of a square of this side; glitter is sparser.
-_DENSITY, _SIDE = 0.14, 15
+_DENSITY, _SIDE = 0.11, 15
 #: How far a moved patch is followed from its misfits.
-_SPREAD = 6
+_SPREAD = 7
 #: The widest gap between misfits that is bridged.
 _GAP = 33
 _HALO = _SIDE + _GAP
@@ -45,7 +45,7 @@ def flag_moved(registered: xr.Dataset) -> xr.Dataset:
     frames, flags = registered["polarized"], registered["quality"]
     basis = misfit_basis(registered["angle"].values)
     samples = dask.compute(*survey_strips(partial(_sample, basis), frames.data, flags.data, halo=1))
-    noise = _fit_noise(*np.hstack(samples), freedom=len(basis))
+    noise = _fit_noise(len(basis), *np.hstack(samples))
     stilled, flagged = map_strips(
         partial(_still, basis, noise),
         frames.data,
@@ -63,7 +63,7 @@ def _can_tell(files: np.ndarray) -> bool:
 def _measure(basis: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the brightness, the misfit and the size of all variation with angle, over 3x3 pixels."""
     views = [cv2.sepFilter2D(view, -1, _TAPS, _TAPS) for view in sum(frames[1:], frames[0])]
-    brightness = sum(views) / len(views)
+    brightness = sum(views[1:], views[0]) / len(views)
     misfit = sum(sum(w * view for w, view in zip(row, views, strict=True)) ** 2 for row in basis)
     variation = sum((view - brightness) ** 2 for view in views)
     return brightness, np.sqrt(misfit / len(basis)), np.sqrt(variation / (len(views) - 1))
@@ -79,14 +79,15 @@ def _sample(
     return measures[:, np.isfinite(measures[1]) & (flags[picked, ::4] == 0)]
 
 
-def _fit_noise(brightness: np.ndarray, misfit: np.ndarray, freedom: int) -> np.ndarray:
+def _fit_noise(freedom: int, brightness: np.ndarray, misfit: np.ndarray) -> np.ndarray:
     """Give brightness and the misfit allowed there, from the calmest quarter of the pixels."""
     if len(brightness) < 2:
         return np.array([[0, 1], [0, 0]])
     bins = np.array_split(brightness.argsort(), np.clip(len(brightness) // 50, 2, _BINS))
-    levels = [np.median(brightness[pixels]) for pixels in bins]
+    medians = [np.median(brightness[pixels]) for pixels in bins]
     quartiles = np.array([np.quantile(misfit[pixels], 0.25) for pixels in bins])
-    levels, distinct = np.unique([*levels, 2 * abs(levels[-1]) + 1], return_index=True)
+    # One more knot keeps the curve a line where the whole scene has one brightness.
+    levels, distinct = np.unique([*medians, 2 * abs(medians[-1]) + 1], return_index=True)
     allowed = quartiles * _chi(_NOISE, freedom) / _chi(-0.674, freedom)
     return np.array([levels, np.append(allowed, allowed[-1])[distinct]])
 

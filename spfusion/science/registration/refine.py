@@ -93,6 +93,7 @@ class _Level:
             step = self._step(parameters)
             if step is None or not is_plausible(_unit_matrix(step.parameters), np.eye(2)):
                 return None
+            fit = self._fit(step)
             pull, last = step.parameters - parameters, pull
             if np.linalg.norm(pull) < self.tolerance:
                 break
@@ -100,6 +101,9 @@ class _Level:
             momentum = np.clip(pull @ last / (last @ last + 1e-30), 0, 0.8)
             velocity = pull + momentum * velocity
             parameters = parameters + velocity
+        return fit
+
+    def _fit(self, step: _Step) -> Fit:
         strength = (step.information[2, 2] + step.information[5, 5]) / self.radius**2
         movement = np.sqrt(step.parameters @ step.information @ step.parameters / strength)
         error = np.sqrt(step.scatter[2, 2] + step.scatter[5, 5]) / strength / self.radius

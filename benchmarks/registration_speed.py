@@ -1,0 +1,55 @@
+"""Time registration of eight simulated 2448x2048 frames against SIFT and ECC, on one thread.
+
+Times are CPU-seconds with kernels loaded. spfusion's include its checks and the crop's survey.
+"""
+
+import time
+
+import cv2
+import dask
+from measure import print_table
+from registration_accuracy import distances
+from registration_peers import by_ecc, matrices
+
+import spfusion
+from spfusion.science.registration.motion import flag_moved
+from spfusion.settings.register import RegisterSettings
+
+
+def timed(work, *arguments):
+    started = time.process_time()
+    return work(*arguments), time.process_time() - started
+
+
+def main():
+    scene, truth = spfusion.simulate((2448, 2048), seed=1)
+    calibrated = spfusion.calibrate(scene).compute().chunk(y=512)
+    flag_moved(spfusion.register(calibrated.isel(y=slice(700), x=slice(700)))).compute()
+    first, *others = *calibrated["polarized"].values[0], *calibrated["spectral"].values
+
+    registered, ours = timed(spfusion.register, calibrated)
+    by_features, sift = timed(spfusion.register, calibrated, RegisterSettings(method="features"))
+    found, ecc = timed(lambda: [by_ecc(first, frame) for frame in others])
+    rows = []
+    for name, seconds, estimates in [
+        ("spfusion", ours, matrices(registered)[1:]),
+        ("SIFT and RANSAC", sift, matrices(by_features)[1:]),
+        ("Gradient ECC", ecc, found),
+    ]:
+        pairs = zip(estimates, truth["matrix"].values[1:], strict=True)
+        error = max(distances(*pair, first.shape).max() for pair in pairs)
+        rows.append(
+            [name, f"{seconds / len(others):.2f}", f"{seconds / ours:.0f}x", f"{error:.2f}"]
+        )
+    print_table(["Locating", "CPU-s per frame", "Against spfusion", "Largest error, px"], rows)
+
+    warped, warping = timed(registered.persist)
+    _, flagging = timed(lambda: flag_moved(warped).persist())
+    rows = [["Resampling eight frames", f"{warping:.2f}"], ["Flagging movement", f"{flagging:.2f}"]]
+    print_table(["Job", "CPU-s"], rows)
+
+
+if __name__ == "__main__":
+    cv2.setNumThreads(1)
+    with dask.config.set(scheduler="synchronous"):
+        main()
