@@ -18,7 +18,7 @@ NEUTRAL = (0.5, 0.0)
 _CLEARS_NOISE = (2.0, 12.0)
 _NEIGHBOURHOOD = 11
 #: Polarizers and sensors make up a DoLP of this order from unpolarized light.
-_CLEARS_INSTRUMENT = (0.0, 0.03)
+_CLEARS_INSTRUMENT = (0.0, 0.05)
 #: An unpolarized scene is not stretched until its residue looks like signal.
 _LEAST_FULL_DOLP = 0.1
 

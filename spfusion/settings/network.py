@@ -1,8 +1,9 @@
 """Settings of DBCS-T."""
 
+import re
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from spfusion.settings.section import Section, UserPath
 
@@ -18,3 +19,10 @@ class NetworkSettings(Section):
     """Side of a tile in pixels. By default, what suits the device."""
     device: str = "auto"
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
+
+    @field_validator("device")
+    @classmethod
+    def _check_device_name(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+            raise ValueError(f"'{name}' is not auto, cpu, mps, cuda or cuda:N")
+        return name

@@ -10,29 +10,29 @@ from spfusion.settings.section import Section
 class TrainingSettings(Section):
     """The size of a network and the recipe that trains it."""
 
-    channels: int = Field(16, ge=4, le=256, multiple_of=4)
+    channels: int = Field(default=16, ge=4, le=256, multiple_of=4)
     """The width of the network. The paper's is probably 48."""
-    blocks: int = Field(1, ge=1, le=16)
+    blocks: int = Field(default=1, ge=1, le=16)
     """The number of Transformer blocks. The paper probably has 4."""
-    heads: int = Field(2, ge=0)
+    heads: int = Field(default=2, ge=0)
     """CCTA's attention heads. 0 leaves CCTA out."""
     local: Literal["mpam", "dtf", "none"] = "mpam"
     """Each block's second term: MPAM, DT-F's ungated branches, or nothing."""
-    epochs: int = Field(30, ge=1)
+    epochs: int = Field(default=30, ge=1)
     """Each epoch ends with validation and a checkpoint."""
-    crops: int = Field(256, ge=1)
+    crops: int = Field(default=256, ge=1)
     """Random crops per scene in an epoch. The paper takes each scene once."""
-    side: int = Field(40, ge=16, le=4096, multiple_of=8)
+    side: int = Field(default=40, ge=16, le=4096, multiple_of=8)
     """The side of a crop in pixels."""
-    batch: int = Field(8, ge=1)
+    batch: int = Field(default=8, ge=1)
     """Crops per step. The paper's is 1."""
-    learning_rate: float = Field(1e-2, gt=0)
+    learning_rate: float = Field(default=0.02, gt=0)
     """The peak rate, which then falls linearly to 0. The paper's is 5e-5."""
-    step_weight: float = Field(1.0, ge=0)
-    """The weight of the term that keeps a step in one input. 0 leaves the paper's loss alone."""
-    validation: float = Field(0.2, ge=0, lt=1)
+    step_weight: float = Field(default=2.0, ge=0)
+    """The final weight of the term that keeps a step in one input. 0 leaves it out."""
+    validation: float = Field(default=0.2, ge=0, lt=1)
     """The share of the scenes that is held out."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Draws the split, the first weights and the crops."""
 
     @model_validator(mode="after")

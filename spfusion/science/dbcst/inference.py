@@ -104,7 +104,7 @@ class Runner:
         return frame[:height, :width].clamp(0, 1).cpu().numpy()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, np.float32, "CW")).to(self.device)
+        return torch.from_numpy(np.require(array, np.float32, ("C", "W"))).to(self.device)
 
 
 def runner_for(weights: Weights, device: str) -> Runner:

@@ -50,7 +50,7 @@ def step_loss(fused: Tensor, sources: Tensor) -> Tensor:
     shortfalls = [
         _KEPT_SHARE * sources[..., axis].diff(dim=axis) - level.diff(dim=axis) for axis in (0, 1)
     ]
-    return sum(shortfall.relu().sum() for shortfall in (*shortfalls, outside)) / len(level)
+    return torch.stack([each.relu().sum() for each in (*shortfalls, outside)]).sum() / len(level)
 
 
 def gradient(images: Tensor) -> Tensor:

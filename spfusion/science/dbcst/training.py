@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spfusion.errors import SpfusionError
 from spfusion.science.dbcst.batches import draw_crops, draw_levels, draw_plain_patches
 from spfusion.science.dbcst.losses import step_loss, total_loss
 from spfusion.science.dbcst.network import DBCST
@@ -14,6 +15,7 @@ from spfusion.science.dbcst.optimizer import Soap
 from spfusion.science.dbcst.weights import Architecture
 
 _WARM_UP_STEPS = 30
+_PLAIN_FRAMES, _ATTENTION_SPREAD = 0.3, 0.3
 _VALIDATION_PIXELS = 1 << 18
 
 
@@ -44,11 +46,15 @@ class Trainer:
         recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, index])
         crops, patches = draw_crops(frames, recipe.batch, recipe.side, rng)
         loss = objective = self._loss(crops, attention := self._attend(patches))
+        done = index / recipe.steps
         if recipe.step_weight:
-            objective = loss + recipe.step_weight * self._step_loss(crops[0], attention[:1], rng)
+            # It grows, so that it is no hindrance at first and is firmly met by the end.
+            weight = done * recipe.step_weight
+            objective = loss + weight * self._step_loss(crops[0], attention[:1], rng)
         objective.backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
-        share = min((index + 1) / _WARM_UP_STEPS, 1 - index / recipe.steps)
+        if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
+            raise SpfusionError(f"training diverged at step {index + 1}; lower --learning-rate")
+        share = min((index + 1) / _WARM_UP_STEPS, 1 - done)
         self.optimizer.step(index, recipe.learning_rate * share)
         return loss.item()
 
@@ -86,8 +92,10 @@ class Trainer:
     def _step_loss(self, crop: np.ndarray, attention: Tensor, rng: np.random.Generator) -> Tensor:
         # Steps must be kept under any attention, or the network keeps them only in test charts.
         levels = draw_levels(crop, rng)
-        if rng.random() < 0.3:
+        if rng.random() < _PLAIN_FRAMES:
             attention = self._attend(draw_plain_patches(levels, rng)[None])
+        stray = rng.normal(0, _ATTENTION_SPREAD, attention.shape)
+        attention = (attention + attention.new_tensor(stray)).clamp(-1, 1)
         grid = torch.as_tensor(levels, device=self.device)
         fused = self.network(grid.flatten(0, 1), attention)
         return step_loss(fused.unflatten(0, grid.shape[:2]), grid)

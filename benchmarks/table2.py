@@ -1,0 +1,66 @@
+"""The paper's Table 2 on unseen real scenes: ``python -m benchmarks.table2 [WORK]``.
+
+Every network has the shipped size, the paper's linear encoding and the paper's loss alone. A cell
+is the mean over scenes and seeds, with the range over seeds in brackets. A rival differs from
+DBCS-T only if the gap between their means is more than the range of either.
+"""
+
+import numpy as np
+
+from benchmarks.network_scenes import trained, unseen_frames
+from benchmarks.network_scores import cpi, loss_of, metrics_of, print_table
+
+SEEDS = 0, 1, 2
+EPOCHS = 3
+VARIANTS = {
+    "No CCTA": {"heads": 0},
+    "No MPAM": {"local": "none"},
+    "Neither": {"heads": 0, "local": "none"},
+    "DT-F": {"local": "dtf"},
+    "DBCS-T": {},
+}
+SOURCES = {"aolp": "AoLP", "dolp": "DoLP", "average": "average"}
+METRICS = {"psnr": "PSNR", "kl": "KL", "js": "JS", "conditional_entropy": "Cond. entropy"}
+ROWS = {("entropy", "cpi"): "Entropy"} | {
+    (metric, source): f"{heading}, {name}"
+    for metric, heading in (METRICS | {"ms_ssim": "MS-SSIM"}).items()
+    for source, name in SOURCES.items()
+    if (metric, source) != ("conditional_entropy", "average")
+}
+ROWS |= {("qabf", "average"): "Qabf", ("loss", ""): "Total loss"}
+
+
+def scores(fuse, pairs):
+    """Give each row's mean over the scenes."""
+    images = [(fuse(pair), pair) for pair in pairs]
+    found = [metrics_of(*each) | {("loss", ""): loss_of(*each)} for each in images]
+    return np.mean([[values[row] for row in ROWS] for values in found], axis=0)
+
+
+def network_scores(name, seed, pairs):
+    file = f"table2-{name.lower().replace(' ', '-')}-{seed}"
+    weights = trained(file, "linear", epochs=EPOCHS, step_weight=0, seed=seed, **VARIANTS[name])
+    return scores(lambda pair: cpi(weights, pair), pairs)
+
+
+def cell(values, ours):
+    gap = values.mean() - ours.mean()
+    mark = "" if abs(gap) <= max(np.ptp(values), np.ptp(ours)) else " ▲" if gap > 0 else " ▼"
+    spread = f" ({np.ptp(values):.3f})" if len(values) > 1 else ""
+    return f"{values.mean():.3f}{spread}{mark}"
+
+
+def main():
+    pairs = list(unseen_frames("linear").values())
+    columns = {"Plain mean": np.array([scores(lambda pair: pair.mean(0), pairs)])}
+    for name in VARIANTS:
+        columns[name] = np.array([network_scores(name, seed, pairs) for seed in SEEDS])
+    rows = [
+        [heading, *(cell(values[:, row], columns["DBCS-T"][:, row]) for values in columns.values())]
+        for row, heading in enumerate(ROWS.values())
+    ]
+    print_table(["", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()

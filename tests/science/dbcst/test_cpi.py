@@ -1,0 +1,165 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+from dask.callbacks import Callback
+from dask.utils import key_split
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spfusion.errors import SpfusionError
+from spfusion.science import quality
+from spfusion.science.cpi import NETWORK_TASKS, extract_cpi, fit_attention
+from spfusion.science.encoding import INPUTS, Encoding, encode
+from spfusion.science.simulator import simulate
+from spfusion.settings import Settings
+from spfusion.settings.network import NetworkSettings
+from spfusion.steps.train import network_inputs
+from spfusion.storage.captures.discovery import find_captures
+from spfusion.storage.weights import read_weights
+
+CPU = NetworkSettings(device="cpu")
+ROUNDING = 2e-5  # Sums of float32, taken in another order.
+
+
+def as_inputs(pair):
+    planes = dict(zip(INPUTS, np.float32(pair), strict=True))
+    planes["quality"] = np.zeros(np.shape(pair)[1:], np.uint8)
+    return xr.Dataset({name: (("y", "x"), plane) for name, plane in planes.items()})
+
+
+def cpi_of(inputs, weights, tile=None):
+    settings = NetworkSettings(device="cpu", tile=tile)
+    return extract_cpi(inputs, weights, fit_attention(inputs, weights, settings), settings).values
+
+
+def encoded(aolp, dolp, significance):
+    planes = np.float32(np.broadcast_arrays(aolp, dolp, significance))
+    names = "aolp", "dolp", "significance"
+    maps = xr.Dataset({name: (("y", "x"), p) for name, p in zip(names, planes, strict=True)})
+    return as_inputs(
+        encode(maps, Encoding(mode="continuous", axis=30, full_dolp=0.5)).to_dataarray()
+    )
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return read_weights(None, "continuous")
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [(8, 3, 2, "mpam"), (8, 1, 0, "mpam"), (8, 2, 4, "none"), (4, 1, 0, "none"), (12, 2, 1, "dtf")],
+)
+def test_every_variant_equals_its_plain_forward_pass(architecture, random_weights, plain_forward):
+    weights, pair = random_weights(*architecture), np.random.default_rng(0).random((2, 45, 70), "f")
+    expected = plain_forward(weights, pair)
+    assert np.mean((expected > 0) & (expected < 1)) > 0.5
+    np.testing.assert_allclose(cpi_of(as_inputs(pair), weights, 24), expected, atol=ROUNDING)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(8, 80), st.integers(1, 70))
+def test_tiles_and_strips_leave_no_trace(shipped, plain_forward, height, width, tile, strip):
+    pair = np.random.default_rng(height).random((2, height, width), np.float32)
+    tiled = cpi_of(as_inputs(pair).chunk(y=strip), shipped, tile)
+    np.testing.assert_allclose(tiled, plain_forward(shipped, pair), atol=ROUNDING)
+
+
+@pytest.mark.parametrize("encoding", ["continuous", "linear"])
+@pytest.mark.parametrize("scene", ["simulated", "stripes"])
+def test_sampled_attention_is_within_one_level_of_the_whole_frame(encoding, scene, plain_forward):
+    weights, (y, x) = read_weights(None, encoding), np.indices((331, 403))
+    if scene == "stripes":
+        pair = np.float32([y % 2, x % 8 / 7])
+    else:
+        truth = simulate((403, 331), seed=1)[1]
+        pair = np.float32([truth["aolp"] / 180, truth["dolp"]])
+    assert (
+        np.abs(cpi_of(as_inputs(pair), weights, 100) - plain_forward(weights, pair)).max() < 1 / 255
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoding", ["continuous", "linear"])
+def test_a_real_frame_is_within_one_level_of_the_whole_frame(encoding, real_data, plain_forward):
+    settings, weights = Settings(network={"encoding": encoding}), read_weights(None, encoding)
+    (capture,) = find_captures([real_data / "lapray" / "knife"], settings.capture)
+    pair = network_inputs(capture, settings)
+    tiled = cpi_of(as_inputs(pair).chunk(y=256), weights)
+    assert np.abs(tiled - plain_forward(weights, pair)).max() < 1 / 255
+
+
+def test_attention_does_not_depend_on_the_chunks(shipped):
+    inputs = as_inputs(np.random.default_rng(0).random((2, 301, 200)))
+    whole, lazy = (fit_attention(each, shipped, CPU) for each in (inputs, inputs.chunk(y=48, x=70)))
+    np.testing.assert_array_equal(whole, lazy)
+
+
+def test_unfit_pixels_take_no_part_in_the_attention(shipped):
+    inputs = as_inputs(np.random.default_rng(0).random((2, 40, 40)))
+    inputs["quality"][:20] = quality.SATURATED
+    before = fit_attention(inputs, shipped, CPU)
+    inputs["dolp_input"][:18] = 1
+    np.testing.assert_array_equal(fit_attention(inputs, shipped, CPU), before)
+
+
+@pytest.mark.parametrize("rows", [3, 20])
+def test_the_cpi_is_nan_exactly_where_there_is_no_data(shipped, rows):
+    inputs = as_inputs(np.random.default_rng(0).random((2, 20, 20)))
+    inputs["quality"][:rows] = quality.NO_DATA
+    np.testing.assert_array_equal(np.isnan(cpi_of(inputs, shipped)), inputs["quality"] != 0)
+
+
+def test_attention_of_another_network_is_refused(shipped):
+    with pytest.raises(SpfusionError, match="another size"):
+        extract_cpi(as_inputs(np.zeros((2, 8, 8))), shipped, np.zeros((1, 2, 3, 3)), CPU)
+
+
+def test_the_tasks_that_run_the_network_can_be_told_by_their_keys(shipped):
+    inputs, keys = as_inputs(np.zeros((2, 48, 16))).chunk(y=16), []
+    with Callback(pretask=lambda key, *_: keys.append(key_split(key))):
+        attention = fit_attention(inputs, shipped, CPU)
+    cpi = extract_cpi(inputs, shipped, attention, CPU)
+    keys += map(key_split, cpi.data.dask)
+    assert sum(key.startswith(NETWORK_TASKS) for key in keys) == 1 + 3
+
+
+def test_torch_is_not_loaded_until_the_network_runs():
+    code = (
+        "import sys; from spfusion.science import cpi; from spfusion.storage import weights;"
+        "weights.read_weights(None, 'linear'); cpi.check_device(cpi.NetworkSettings());"
+        "print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("other", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize("stepped", [0, 1])
+def test_a_step_in_one_input_keeps_two_fifths_of_its_height(shipped, stepped, other, noise):
+    for low, high in (0.2, 0.8), (0.05, 0.25), (0.4, 0.6), (0.75, 0.95):
+        pair = np.full((2, 16, 128), other)
+        pair[stepped] = np.repeat([low, high], 64)
+        pair += np.random.default_rng(0).normal(0, noise, pair.shape)
+        row = cpi_of(as_inputs(pair), shipped).mean(0)
+        for near, far in (2, 8), (40, 64):
+            kept = row[64 + near : 64 + far].mean() - row[64 - far : 64 - near].mean()
+            assert kept >= 0.4 * (high - low)
+
+
+@pytest.mark.parametrize("dolp", [0.05, 0.25, 0.45])
+def test_an_aolp_ramp_through_the_wrap_has_no_seam(shipped, dolp):
+    ramp = np.tile(np.arange(90, 450) % 180, (16, 1))
+    jumps = np.abs(np.diff(cpi_of(encoded(ramp, dolp, 100), shipped)))
+    # A itself moves by up to pi / 180 a pixel. A seam would be a jump of about a half.
+    assert jumps.max() < 2 * np.pi / 180
+
+
+@pytest.mark.parametrize("noise", [0.002, 0.3], ids=["unpolarized", "dark"])
+def test_noise_alone_gives_no_speckle(shipped, noise):
+    q, u = np.random.default_rng(0).normal(0, noise, (2, 96, 96))
+    dolp = np.hypot(q, u)
+    inputs = encoded(np.degrees(np.arctan2(u, q)) / 2 % 180, dolp.clip(0, 1), dolp / noise)
+    assert np.ptp(cpi_of(inputs, shipped)) < 1 / 255
