@@ -1,7 +1,7 @@
 """The keys of ``capture.yaml``."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -177,3 +177,17 @@ class CaptureSettings(FrameSettings):
     """The reference frame's a b c d e f: x = a column + b row + c, y = d column + e row + f."""
     gcps: tuple[Annotated[tuple[float, ...], Field(min_length=4, max_length=5)], ...] = ()
     """Ground control points of the reference frame, each `[row, column, x, y]` and optional z."""
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _allow_a_date_as_name(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, date) else value
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _read_iso_time(cls, value: Any) -> Any:
+        # Left to pydantic, 20240501 would be seconds since 1970.
+        try:
+            return value and datetime.fromisoformat(str(value).strip())
+        except ValueError:
+            raise ValueError(f"write '{value!s:.40}' in the form 2024-05-31T14:30:00") from None

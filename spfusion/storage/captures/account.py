@@ -43,7 +43,7 @@ def _row(capture: Capture, layout: Layout, planes: Sequence[Plane], exposure: fl
     frame, header, _ = planes[0]
     channels = sorted(plane.channel for plane in planes)
     encoding = encoding_of(planes[0])
-    nodata = header.nodata if frame.settings.nodata == "auto" else frame.settings.nodata
+    nodata = planes[0].nodata
     references = {kind: frame.reference(kind) for kind in REFERENCES}
     remarks = [
         "mosaic" if mosaic_of(frame) else "",

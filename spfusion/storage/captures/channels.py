@@ -9,9 +9,7 @@ from spfusion.science.demosaic import mosaic_channels
 from spfusion.settings.capture import Mosaic
 from spfusion.storage.captures.capture import Frame
 from spfusion.storage.captures.header import Header
-from spfusion.storage.captures.names import band_named, quoted
-
-_RGB = ("red", "green", "blue")
+from spfusion.storage.captures.names import RGB, band_named, quoted
 
 
 class Channel(NamedTuple):
@@ -59,11 +57,11 @@ def _bands(frame: Frame, header: Header) -> tuple[str | None, ...]:
     if frame.bands and frame.bands[0] and header.is_colour:
         # A colour camera behind a filter: one of its channels sees most of the light.
         chosen = _nearest_colour(frame.bands[0])
-        return tuple(frame.bands[0] if colour == chosen else None for colour in _RGB)
+        return tuple(frame.bands[0] if colour == chosen else None for colour in RGB)
     if frame.bands or all(stated):
         return frame.bands or stated
     if frame.angles and stated == (None,) * 3:
-        return _RGB
+        return RGB
     example = [*("blue", "green", "red", "nir"), *(f"band{i + 1}" for i in range(4, len(stated)))]
     angle = "".join(f"angle: {angle:g}, " for angle in frame.angles)
     raise SpfusionError(
@@ -93,7 +91,7 @@ def _nearest_colour(band: str) -> str:
     centre = nominal_band(band)[0]
     if math.isnan(centre):
         return "green"
-    return min(_RGB, key=lambda colour: abs(nominal_band(colour)[0] - centre))
+    return min(RGB, key=lambda colour: abs(nominal_band(colour)[0] - centre))
 
 
 def _check_count(header: Header, key: str, count: int) -> None:

@@ -43,7 +43,7 @@ def _clash(capture: Capture, first: Frame, second: Frame) -> str:
 
 
 def _missing_angles(capture: Capture) -> list[str]:
-    by_band = defaultdict(set)
+    by_band: dict[str | None, set[float]] = defaultdict(set)
     for frame in capture.frames:
         for band in frame.bands or (None,) if frame.angles else ():
             by_band[band].update(frame.angles)

@@ -28,10 +28,10 @@ class Listing:
     subfolders: list[str] = field(default_factory=list)
     error: str | None = None
 
-    @property
+    @cached_property
     def manifest(self) -> Path | None:
         """Give the folder's ``capture.yaml``, if it has one."""
-        return next((self.folder / name for name in self.files if name.lower() in _MANIFESTS), None)
+        return next((self.folder / name for name in self.files if is_manifest(name)), None)
 
     def is_raster(self, name: str) -> bool:
         """Tell whether a file of this folder is named like an image."""

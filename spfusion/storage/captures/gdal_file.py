@@ -56,6 +56,10 @@ def open_raster(path: Path) -> Iterator[DatasetReader]:
         raise SpfusionError(
             f"{path.name} is truncated, damaged or not an image: {_first_cause(error, path)}"
         ) from None
+    except UnicodeEncodeError:
+        raise SpfusionError(f"{str(path)!a}: GDAL needs a path in UTF-8; rename it") from None
+    except UnicodeDecodeError:
+        raise SpfusionError(f"{path.name} is damaged: its tags are not UTF-8") from None
 
 
 @contextmanager

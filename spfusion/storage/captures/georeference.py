@@ -49,9 +49,10 @@ class Georeference(NamedTuple):
         """Give the scene's attributes. A CRS alone places nothing, so it is left out."""
         if not self.transform and not self.gcps:
             return {}
-        place = list(self.transform or ()) or [list(point) for point in self.gcps]
         crs = {"crs": self.crs} if self.crs else {}
-        return {**crs, "transform" if self.transform else "gcps": place}
+        if self.transform:
+            return {**crs, "transform": list(self.transform)}
+        return {**crs, "gcps": [list(point) for point in self.gcps]}
 
 
 def file_georeference(path: Path, raster: DatasetReader) -> Georeference:
@@ -67,8 +68,8 @@ def file_georeference(path: Path, raster: DatasetReader) -> Georeference:
     files = world_files(path)
     if files and (transform is None or not set(files).isdisjoint(map(Path, raster.files))):
         transform = _read_world_file(files[0])
-    if transform and Affine(*transform).is_degenerate:
-        raise SpfusionError(f"the transform of {path.name} gives its pixels no area")
+    if transform and (not np.isfinite(transform).all() or Affine(*transform).is_degenerate):
+        raise SpfusionError(f"the transform of {path.name} is not finite, or has no area")
     return Georeference(_wkt(raster.crs) or (transform and _projection_file(path)), transform)
 
 
@@ -124,7 +125,7 @@ def _read_world_file(path: Path) -> tuple[float, ...]:
 def _projection_file(path: Path) -> str | None:
     """Read the ``.prj`` beside a world file, which GDAL does not."""
     file = next(filter(Path.is_file, map(path.with_suffix, (".prj", ".PRJ"))), None)
-    return file and _parse_crs(file.read_text("utf-8-sig", "replace"), file.name)
+    return _parse_crs(file.read_text("utf-8-sig", "replace"), file.name) if file else None
 
 
 def _parse_crs(text: str, origin: str) -> str:

@@ -12,6 +12,7 @@ from pathlib import PurePath
 
 from spfusion.storage.captures.angles import CARDINAL, are_angles, begin_angles
 from spfusion.storage.captures.names import (
+    RGB,
     AngleSlot,
     BandSlot,
     Mark,
@@ -23,7 +24,6 @@ from spfusion.storage.captures.names import (
 
 Key = tuple[str, ...]
 
-_COLOURS = {"red", "green", "blue"}
 _REMEDY = "list the frames in capture.yaml, as in `frames: [{{file: {0}, angle: 0}}, ...]`"
 
 
@@ -159,7 +159,7 @@ def _is_band(name: Name, slot: BandSlot, labels: set[str]) -> bool:
     if slot.mark == Mark.NONE:
         # Scenes lettered a, b, c... hold b and g, which are no bands.
         return len(labels) > 1 and labels != {"blue", "green"}
-    if slot.label not in _COLOURS or len(labels) > 1:
+    if slot.label not in RGB or len(labels) > 1:
         return True
     # A colour that never varies describes the subject if words follow it, as in red_apple_45.
     return all(is_number(word) for word in name.key((), slot.words[-1] + 1)[:1])
@@ -252,7 +252,7 @@ def _by_key(files: Sequence[NamedFile]) -> dict[Key, list[NamedFile]]:
 
 
 def _only_colour_words(group: Sequence[NamedFile]) -> bool:
-    return all(named.band and named.band.label in _COLOURS for named in group)
+    return all(named.band and named.band.label in RGB for named in group)
 
 
 def _is_capture(group: Sequence[NamedFile], waiting: bool) -> bool:

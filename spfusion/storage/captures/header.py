@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,14 +19,13 @@ from spfusion.science.bands import band_label, nominal_band
 from spfusion.settings.capture import MAX_FRAMES
 from spfusion.storage.captures.gdal_file import open_raster
 from spfusion.storage.captures.georeference import Georeference, file_georeference
-from spfusion.storage.captures.names import band_named
+from spfusion.storage.captures.names import RGB, band_named
 from spfusion.storage.captures.tags import CameraTags, camera_tags, numbers
 
 MAX_PIXELS = 500_000_000
 #: Formats that can only be decoded from the top are held whole, one file per thread.
 MAX_WHOLE_BYTES = 2 << 30
 
-_RGB = ("red", "green", "blue")
 _SEQUENTIAL = {"PNG", "JPEG", "GIF", "WEBP", "TGA", "AAIGrid", "JPEGXL", "AVIF", "HEIF"}
 #: Centre and width of the bands of Sentinel-2A, in nm.
 _SENTINEL_2 = {
@@ -77,7 +77,7 @@ class Header:
     @property
     def is_colour(self) -> bool:
         """Tell whether it is an ordinary colour picture."""
-        return not self.is_grey and tuple(layer.band for layer in self.layers) == _RGB
+        return not self.is_grey and tuple(layer.band for layer in self.layers) == RGB
 
     @property
     def size(self) -> str:
@@ -92,7 +92,7 @@ def read_header(path: Path) -> Header:
         colours = dict(zip(raster.indexes, raster.colorinterp, strict=True))
         indexes = tuple(i for i in colours if colours[i] != ColorInterp.alpha) or (1,)
         palette = _palette(raster) if colours[1] == ColorInterp.palette else None
-        layers = tuple(map(Layer, _RGB)) if palette is not None else _layers(raster, indexes)
+        layers = tuple(map(Layer, RGB)) if palette is not None else _layers(raster, indexes)
         exif = {**raster.tags(), **raster.tags(ns="EXIF")}
         if raster.driver == "GTiff":
             exif |= _tiff_levels(path)
@@ -164,7 +164,7 @@ def _tiff_levels(path: Path) -> dict[str, str]:
             pages = [page.aspage() for page in tiff.pages[:2]]
             levels = [first.tags.get(name) for name in ("BlackLevel", "WhiteLevel")]
             found = {tag.name: str(_tag_values(tag)) for tag in levels if tag}
-    except (ValueError, IndexError, KeyError):
+    except (ValueError, TypeError, LookupError, struct.error):
         return {}
     if len(pages) > 1 and pages[1].shape == first.shape and not pages[1].subfiletype & 5:
         raise SpfusionError(f"{path.name} is a stack of pages; save them as files or as bands")
@@ -188,7 +188,7 @@ def _palette(raster: DatasetReader) -> np.ndarray:
 def _is_grey(raster: DatasetReader, layers: tuple[Layer, ...], palette: np.ndarray | None) -> bool:
     if palette is not None:
         return bool((palette == palette[0]).all())
-    if tuple(layer.band for layer in layers) != _RGB:
+    if tuple(layer.band for layer in layers) != RGB:
         return len(layers) == 1
     # A colour picture gives itself away in its first rows, so only a grey one is read to the end.
     top, rows = 0, 8

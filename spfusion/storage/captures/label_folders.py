@@ -19,8 +19,8 @@ def label_folders(parent: Listing, listings: Mapping[Path, Listing]) -> list[Lis
     claim_angle_sets(folders)
     whole = {named for named in folders if named.angle}
     claim_first_angles(folders, ())
-    started = [named for named in folders if named.angle and not named.problem]
-    bands = [named for named in folders if named.band and not named.name.key(named.band.words)]
+    started = {named for named in folders if named.angle and not named.problem}
+    bands = {named for named in folders if named.band and not named.name.key(named.band.words)}
     labelled = []
     for named, name in zip(folders, parent.subfolders, strict=True):
         listing = listings.get(parent.folder / name)

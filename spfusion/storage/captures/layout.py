@@ -25,6 +25,12 @@ class Plane(NamedTuple):
     header: Header
     channel: Channel
 
+    @property
+    def nodata(self) -> float | None:
+        """Give the count that means no data, as declared or else as the file says."""
+        declared = self.frame.settings.nodata
+        return self.header.nodata if declared == "auto" else declared
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -132,7 +138,8 @@ def _check_sizes(capture: Capture, layout: Layout) -> None:
                 raise SpfusionError(
                     f"{file} lies elsewhere on the map than {layout.reference.file.name}"
                 )
-        if name == "spectral" and capture.listed:
+        is_placed = all(header.georeference.transform for header in headers.values())
+        if name == "spectral" and (capture.listed or is_placed):
             continue
         shapes = Counter(layout.shape_of(header) for header in headers.values())
         everywhere = Counter(layout.shape_of(plane.header) for plane in layout.planes)

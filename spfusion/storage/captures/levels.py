@@ -138,8 +138,8 @@ def _scan(planes: Sequence[Plane], find_peak: bool) -> tuple[int, int]:
 
 
 def _valid_counts(planes: Sequence[Plane]) -> Iterator[np.ndarray]:
-    for frame, header, _ in {plane.frame.file: plane for plane in planes}.values():
-        nodata = header.nodata if frame.settings.nodata == "auto" else frame.settings.nodata
+    for plane in {plane.frame.file: plane for plane in planes}.values():
+        header, nodata = plane.header, plane.nodata
         with open_raster(header.file) as raster:
             for top in range(0, header.height, _SCAN_ROWS):
                 window = Window(0, top, header.width, min(_SCAN_ROWS, header.height - top))

@@ -22,7 +22,7 @@ from spfusion.storage.captures.grouping import (
     name_files,
 )
 from spfusion.storage.captures.manifest import declared_bands
-from spfusion.storage.captures.names import WAVELENGTHS
+from spfusion.storage.captures.names import DERIVED, WAVELENGTHS
 
 _JPEG = (".jpg", ".jpeg")
 _TAGGED = (".tif", ".tiff", *_JPEG)
@@ -46,6 +46,9 @@ def named_captures(
     """
     named = name_files([file for file in files if not is_passed_over(file, settings)])
     claim_angle_sets(named)
+    if not direct and folder.name.lower() in DERIVED:
+        # In labels/ or masks/, only a whole set of angles is a capture.
+        named = [file for file in named if file.angle]
     if settings.mosaic:
         groups = _by_names(folder, [file for file in named if file.angle], settings)
         alone = [file for file in named if not file.angle and (direct or not file.name.is_derived)]

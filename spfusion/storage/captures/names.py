@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from spfusion.science.bands import band_label
+from spfusion.science.bands import NAMED_BANDS, band_label
 
 _TOKEN = re.compile(
     r"""([\s_\-.,;()\[\]{}=+@\#~/]*)
@@ -32,14 +32,13 @@ _WAVELENGTH_WORDS = {"band", "wl", "wavelength", "lambda", "λ", "filter", "bp"}
 #: Words that say what kind of frame a file is, and not which scene it shows.
 _GENERIC = _ANGLE_WORDS | _WAVELENGTH_WORDS | {"img", "image", "frame", "ms", "spec", "spectral"}
 #: Words that mark a picture made from frames.
-_DERIVED = {
+DERIVED = {
     "aolp", "dolp", "aop", "dop", "stokes", "mask", "masks", "label", "labels", "preview",
     "thumb", "thumbnail",
 }  # fmt: skip
 
-_BAND_WORDS = {
-    "blue": "blue", "green": "green", "red": "red", "rededge": "rededge", "nir": "nir",
-}  # fmt: skip
+#: The channels of a colour picture.
+RGB = ("red", "green", "blue")
 _BAND_ABBREVIATIONS = {
     "b": "blue", "blu": "blue", "g": "green", "gre": "green", "grn": "green", "r": "red",
     "re": "rededge", "reg": "rededge", "eir": "rededge", "ir": "nir",
@@ -96,7 +95,7 @@ class Name(NamedTuple):
     @property
     def is_derived(self) -> bool:
         """Tell whether it names a picture made from frames, as ``ball_AoLP`` does."""
-        return not _DERIVED.isdisjoint(self.words)
+        return not DERIVED.isdisjoint(self.words)
 
     def key(self, without: tuple[int, ...], start: int = 0) -> tuple[str, ...]:
         """Give the words that tell its scene from others, once the slots are taken out."""
@@ -186,7 +185,7 @@ def _band_slots(words: tuple[str, ...], gaps: tuple[str, ...]) -> Iterator[BandS
 def _band_word_at(words: tuple[str, ...], i: int) -> BandSlot | None:
     if words[i : i + 2] == ("red", "edge"):
         return BandSlot((i, i + 1), "rededge", Mark.WORD)
-    if words[i] in _BAND_WORDS:
+    if words[i] in NAMED_BANDS:
         return BandSlot((i,), words[i], Mark.WORD)
     if words[i] in _BAND_ABBREVIATIONS:
         return BandSlot((i,), _BAND_ABBREVIATIONS[words[i]], Mark.NONE)

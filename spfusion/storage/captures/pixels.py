@@ -205,5 +205,5 @@ def _spread(mask: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 def _padded(block: np.ndarray, height: int, width: int) -> np.ndarray:
     if block.shape[1:] == (height, width):
-        return np.require(block, requirements="CW")
+        return np.require(block, requirements=("C", "W"))
     return np.pad(block, ((0, 0), (0, height - block.shape[1]), (0, width - block.shape[2])))

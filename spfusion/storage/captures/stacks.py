@@ -60,26 +60,26 @@ class StackReader:
         layers = defaultdict(list)
         for plane in planes:
             layers[plane.frame.file].append(plane.channel.layer)
-        sources = []
-        for (frame, header, _), depth in zip(planes, depths, strict=True):
-            mosaic, nodata = mosaic_of(frame), frame.settings.nodata
-            regrid = (header.georeference, self.layout.reference)
-            is_regridded = self.layout.is_regridded(header)
-            is_marked = header.nodata is not None or header.has_mask
-            finds_border = nodata == "auto" and not (is_marked or mosaic or is_regridded)
-            source = Source(
-                header,
-                layers=(0,) if mosaic else tuple(sorted(layers[frame.file])),
-                nodata=header.nodata if nodata == "auto" else nodata,
-                finds_border=finds_border,
-                mosaic=mosaic,
-                depth=depth,
-                regrid=regrid if is_regridded else None,
-            )
-            if mosaic and is_regridded:
-                raise SpfusionError(f"{header.file.name} is a mosaic on another frame's map grid")
-            sources.append(source)
-        return sources
+        return [
+            self._source(plane, tuple(sorted(layers[plane.frame.file])), depth)
+            for plane, depth in zip(planes, depths, strict=True)
+        ]
+
+    def _source(self, plane: Plane, layers: tuple[int, ...], depth: Depth) -> Source:
+        frame, header, _ = plane
+        mosaic, is_regridded = mosaic_of(frame), self.layout.is_regridded(header)
+        if mosaic and is_regridded:
+            raise SpfusionError(f"{header.file.name} is a mosaic, and cannot change its map grid")
+        is_plain = header.nodata is None and not (header.has_mask or mosaic or is_regridded)
+        return Source(
+            header,
+            layers=(0,) if mosaic else layers,
+            depth=depth,
+            nodata=plane.nodata,
+            finds_border=is_plain and frame.settings.nodata == "auto",
+            mosaic=mosaic,
+            regrid=(header.georeference, self.layout.reference) if is_regridded else None,
+        )
 
     def _frames(self, planes: Sequence[Plane], sources: Sequence[Source]) -> dict[str, list[Array]]:
         found = [self._layer(s, p.channel.layer) for p, s in zip(planes, sources, strict=True)]

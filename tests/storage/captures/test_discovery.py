@@ -34,10 +34,11 @@ def test_captures_come_once_and_sorted_however_they_are_named(tmp_path):
     assert names(find(*(tmp_path / "b").glob("*.png"))) == ["b"]
 
 
-def test_catalogs_stores_and_hidden_folders_are_not_searched(tmp_path):
+def test_catalogs_stores_labels_and_hidden_folders_are_not_searched(tmp_path):
     for folder in ("good", "out/scene", "a.zarr", ".trash", "__MACOSX", "excluded"):
         touch(tmp_path / folder, FOUR)
     (tmp_path / "out/.spfusion").mkdir()
+    touch(tmp_path, "labels/scene-0.png")
     assert names(find_captures([tmp_path], CaptureSettings(), [tmp_path / "excluded"])) == ["good"]
 
 
@@ -116,6 +117,12 @@ frames:
     assert capture.fault is None
 
 
+def test_dates_as_yaml_reads_them(tmp_path):
+    (tmp_path / "capture.yaml").write_text("{name: 2024-05-01, time: 20240501}")
+    [capture] = find(tmp_path)
+    assert (capture.name, str(capture.settings.time)) == ("2024-05-01", "2024-05-01 00:00:00")
+
+
 def test_listed_frames_may_leave_their_labels_to_their_names(tmp_path):
     touch(tmp_path, f"{FOUR} nir.png")
     manifest(tmp_path, frames=[*FOUR.split(), {"file": "nir.png", "gain": 2}])
@@ -158,12 +165,13 @@ def test_expected_bands_are_looked_for_in_headers(tmp_path):
         ("frame: []", "unknown key 'frame'; did you mean 'frames'?"),
         ("frames: [{file: a.tif, angle: left}]", "frames.0.angle.0: Input should be a valid num"),
         ("frames: [a.tif, a.tif]", "a.tif is listed twice"),
+        ("time: 01/05/2024", "time: write '01/05/2024' in the form 2024-05-31T14:30:00"),
         ("mosaic: imx999", "'imx999' is not imx250mzr, imx250myr or rows of angles"),
         ("mosaic: [[0, 45], [90]]", "its rows must have one length"),
         (f"frames: [{'a,' * (MAX_FRAMES + 1)}]", f"at most {MAX_FRAMES} items"),
         ("#" * (MAX_BYTES + 1), "past the limit"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_manifest_is_one_line(tmp_path, text, cause):
     (tmp_path / "capture.yaml").write_text(text)

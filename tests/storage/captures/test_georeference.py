@@ -56,6 +56,13 @@ def test_a_broken_world_file_is_not_passed_over(tmp_path, text):
         open_capture(tmp_path)
 
 
+def test_a_world_file_must_be_finite(tmp_path):
+    write_angles(tmp_path)
+    (tmp_path / "pol_000.tfw").write_text(WORLD_FILE.replace("500001.0", "nan"))
+    with pytest.raises(SpfusionError, match=r"pol_000\.tif is not finite"):
+        open_capture(tmp_path)
+
+
 def test_the_manifest_places_a_capture(tmp_path):
     write_angles(tmp_path, crs="EPSG:4326", transform=Affine.scale(0.1, -0.1))
     for crs in (32633, "epsg:32633", UTM.to_wkt(), UTM.to_proj4().replace("=True", "")):
