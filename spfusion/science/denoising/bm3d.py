@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from spfusion.errors import SpfusionError
 from spfusion.science.denoising.engine import Engine, over_strips, widen, within
-from spfusion.science.denoising.filtering import filter_groups
-from spfusion.science.denoising.matching import RADIUS, RUN, STEP, match
+from spfusion.science.denoising.filtering import RING_COLUMNS, filter_groups
+from spfusion.science.denoising.matching import RADIUS, STEP, match
 from spfusion.science.denoising.transforms import PATCH
 
 #: How far a pixel's estimate in one stage reaches: to a reference, and on to its other matches.
@@ -64,18 +64,18 @@ def two_stages(
     planes, rows = planes[:, window], within(rows, window)
     count, height, width = planes.shape
     # An odd number of cache lines a row keeps the rows of a patch from evicting each other.
-    stride = (width + 2 * _MARGIN + PATCH + STEP * (RUN + 2)) // 16 * 16 + 16 | 16
+    stride = (width + 2 * _MARGIN + RING_COLUMNS) // 16 * 16 | 16
     noisy = np.empty((count, height + 2 * _MARGIN + PATCH, stride), np.float32)
     inside = np.s_[:, _MARGIN : _MARGIN + height, _MARGIN : _MARGIN + width]
     noisy[inside] = planes
     _mirror(noisy, height, width)
 
     grid = _references(rows.start - _REACH, rows.stop + _REACH, height, width, -STEP)
-    pilot = filter_groups(noisy, None, match(noisy[:guides], *grid), variances)
+    pilot = filter_groups([noisy], match(noisy[:guides], *grid), variances)
     _mirror(pilot, height, width)
     # The second grid lies between the points of the first, which spreads their errors.
     grid = _references(rows.start, rows.stop, height, width, -STEP // 2)
-    return filter_groups(noisy, pilot, match(pilot[:guides], *grid), variances)[inside][:, rows]
+    return filter_groups([noisy, pilot], match(pilot[:guides], *grid), variances)[inside][:, rows]
 
 
 BUILT_IN = Engine(two_stages, 2 * _REACH)

@@ -5,10 +5,22 @@ each shared with three other patches. With every fourth column gathered side by 
 holds one pixel of sixteen neighbouring cells, and all the work is lane by lane.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from spfusion.science.denoising.transforms import dot
-from spfusion.science.denoising.vectors import LANES, Memory, Value, repeat, splat, stack, traced
+from spfusion.science.denoising.vectors import (
+    INTS,
+    LANES,
+    Memory,
+    Value,
+    repeat,
+    splat,
+    stack,
+    traced,
+    when,
+)
 from spfusion.science.jit import kernel
 
 STEP = 4
@@ -17,17 +29,25 @@ RADIUS = 11
 GROUP = 16
 #: References searched at once: sixteen cells make fifteen patches.
 RUN = LANES - 1
-_TILE = 60
 
 _SQUARE = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1).T
 _LENGTHS = np.hypot(*_SQUARE.T)
 #: The (dy, dx) that are searched: a disc, nearest first, so that ties go to the nearest.
-_SHIFTS = _SQUARE[np.argsort(_LENGTHS, kind="stable")[: np.sum(_LENGTHS < RADIUS + 0.5)]]
+SHIFTS = _SQUARE[np.argsort(_LENGTHS, kind="stable")[: np.sum(_LENGTHS < RADIUS + 0.5)]]
 #: The low bits of a distance are given over to the number of its shift, so that both sort as one.
-_SHIFT_BITS = (1 << len(_SHIFTS).bit_length()) - 1
+_SHIFT_BITS = (1 << len(SHIFTS).bit_length()) - 1
 
 
-def match(guides: np.ndarray, ys: range, xs: range) -> np.ndarray:
+class Matches(NamedTuple):
+    """The groups of the reference patches whose corners are `ys` by `xs`."""
+
+    ys: range
+    xs: range
+    best: np.ndarray
+    """(row, rank, column): indices into `SHIFTS`, best first, with spare columns on the right."""
+
+
+def match(guides: np.ndarray, ys: range, xs: range) -> Matches:
     """Find the best matches of the patches whose corners are `ys` by `xs`.
 
     Parameters
@@ -35,41 +55,19 @@ def match(guides: np.ndarray, ys: range, xs: range) -> np.ndarray:
     guides
         (plane, y, x), over all of which the distance is summed. They reach `RADIUS` beyond the
         patches, and a `RUN` of cells more on the right. Their width is a multiple of `STEP`.
-
-    Returns
-    -------
-    numpy.ndarray
-        (reference, rank): the corner of each match as an index into a flattened plane.
     """
     planes, height, width = guides.shape
     phases = guides.reshape(planes, height, -1, STEP).swapaxes(2, 3).copy()
-    y, x = ys.start + _SHIFTS[:, :1], xs.start + _SHIFTS[:, 1:] + np.arange(STEP)
+    y, x = ys.start + SHIFTS[:, :1], xs.start + SHIFTS[:, 1:] + np.arange(STEP)
     offsets = y * width + x % STEP * (width // STEP) + x // STEP
     best = np.empty((len(ys), GROUP, -(-len(xs) // RUN) * RUN + 1), np.int32)
     _match(phases, offsets, best)
-    corners = np.empty((len(ys) * len(xs), GROUP), np.int32)
-    _list_corners(best, _SHIFTS @ [width, 1], np.multiply(ys, width), np.array(xs), corners)
-    return corners
+    return Matches(ys, xs, best)
 
 
 @kernel
-def _list_corners(
-    best: np.ndarray, shifts: np.ndarray, ys: np.ndarray, xs: np.ndarray, corners: np.ndarray
-) -> None:
-    """List references down one narrow tile after another, so that filtering stays in cache."""
-    reference = 0
-    for left in range(0, len(xs), _TILE):
-        for row in range(len(ys)):
-            for column in range(left, min(left + _TILE, len(xs))):
-                for rank in range(GROUP):
-                    shift = shifts[best[row, rank, column]]
-                    corners[reference, rank] = ys[row] + xs[column] + shift
-                reference += 1
-
-
-@kernel
-def _match(phases: np.ndarray, offsets: np.ndarray, best: np.ndarray) -> None:
-    _search(phases, offsets, best)
+def _match(*arrays: np.ndarray) -> None:
+    _search(arrays)
 
 
 @traced
@@ -78,16 +76,16 @@ def _search(phases: Memory, offsets: Memory, best: Memory) -> None:
     rows, _, columns = best.shape
     width = cells * STEP
     # Two rows of half-patch distances take turns as the upper half and the lower.
-    halves = stack(2 * len(_SHIFTS))
+    halves = stack(2 * len(SHIFTS))
     for run in repeat(columns / RUN):
         for row in repeat(rows + 1):
-            lower = halves + (row & 1) * len(_SHIFTS)
-            for shift in repeat(len(_SHIFTS)):
+            lower = halves + (row & 1) * len(SHIFTS)
+            for shift in repeat(len(SHIFTS)):
                 lower[shift] = splat(0.0)
             for plane in repeat(planes):
                 origin = phases + (plane * height + row * STEP) * width + run * RUN
                 _add_distances(origin, width, offsets, lower)
-            for _ in repeat(row.if_above(0, 1, 0)):
+            with when(row >= 1):
                 for rank, shifts in enumerate(_best_shifts(halves)):
                     best.store(((row - 1) * GROUP + rank) * columns + run * RUN, shifts)
 
@@ -100,7 +98,7 @@ def _add_distances(origin: Memory, width: Value, offsets: Memory, distances: Mem
         return [start.load(width * y) for y in range(STEP) for start in starts]
 
     reference = pixels(0)
-    for shift in repeat(len(_SHIFTS)):
+    for shift in repeat(len(SHIFTS)):
         errors = [a - b for a, b in zip(reference, pixels(shift), strict=True)]
         cell = dot(errors[::2], errors[::2]) + dot(errors[1::2], errors[1::2])
         distances[shift] += cell + cell.shuffle([*range(1, LANES), 0])
@@ -108,11 +106,11 @@ def _add_distances(origin: Memory, width: Value, offsets: Memory, distances: Mem
 
 def _best_shifts(halves: Memory) -> list[Value]:
     """Pass every shift down a sorted list, which needs no branch."""
-    best = stack(GROUP, integers=True)
+    best = stack(GROUP, INTS)
     for rank in range(GROUP):
         best[rank] = splat(2**31 - 1)
-    for shift in repeat(len(_SHIFTS)):
-        distance = halves[shift] + halves[shift + len(_SHIFTS)]
+    for shift in repeat(len(SHIFTS)):
+        distance = halves[shift] + halves[shift + len(SHIFTS)]
         key = distance.bits() & ~_SHIFT_BITS | splat(shift)
         for rank in range(GROUP):
             held = best[rank]

@@ -4,10 +4,13 @@ A function under `traced` runs once, at compile time, and its arithmetic on `Val
 instructions. Python's loops are therefore unrolled, while `repeat` makes a loop in the machine
 code. Nothing here is particular to one processor: LLVM turns sixteen lanes into one AVX-512
 register, two of AVX2 or four of NEON.
+
+Numba's cache watches only a kernel's own file. After editing traced code in another, delete
+``__pycache__``.
 """
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,36 +22,33 @@ from numba.extending import intrinsic
 LANES = 16
 HALF = LANES // 2
 
-_INDEX, _INT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+INDEX, _INT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+INTS, FLOATS = ir.VectorType(_INT, LANES), ir.VectorType(_FLOAT, LANES)
 _builder: ContextVar[Any] = ContextVar("builder")
 
 
 def traced(function: Callable[..., None]) -> Any:
-    """Let kernels call `function`. It sees C-ordered arrays as `Memory`, integers as `Value`."""
+    """Let a kernel call `function` with a tuple of C-ordered arrays, which it sees as `Memory`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
-        def wrap(kind: Any, value: Any) -> Memory | Value:
-            if isinstance(kind, types.Array):
-                array = context.make_array(kind)(context, builder, value)
-                return Memory(array.data, map(Value, cgutils.unpack_tuple(builder, array.shape)))
-            return Value(context.cast(builder, value, kind, types.int64))
+    def generate(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> None:
+        def wrap(kind: Any, value: Any) -> Memory:
+            array = context.make_array(kind)(context, builder, value)
+            return Memory(array.data, map(Value, cgutils.unpack_tuple(builder, array.shape)))
 
         _builder.set(builder)
-        function(*map(wrap, signature.args, values))
+        function(*map(wrap, signature.args[0], cgutils.unpack_tuple(builder, arguments[0])))
 
-    def declare(context: Any, *kinds: Any) -> Any:
-        return types.void(*kinds), generate
+    return intrinsic(lambda context, arrays: (types.void(arrays), generate))
 
-    parameters = inspect.signature(lambda context: None).parameters.values()
-    declare.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [*parameters, *inspect.signature(function).parameters.values()]
-    )
-    return intrinsic(declare)
+
+def when(condition: "Value") -> AbstractContextManager:
+    """Branch at run time."""
+    return _builder.get().if_then(condition.code)
 
 
 def repeat(count: "Value | int") -> Iterator["Value"]:
     """Loop at run time. Only `Memory` carries values from one turn to the next."""
-    with cgutils.for_range(_builder.get(), _as(_INDEX, count)) as loop:
+    with cgutils.for_range(_builder.get(), _as(INDEX, count)) as loop:
         yield Value(loop.index)
 
 
@@ -80,8 +80,23 @@ class Value:
     __sub__ = _operator("fsub", "sub")
     __mul__ = __rmul__ = _operator("fmul", "mul")
     __truediv__ = _operator("fdiv", "sdiv")
+    __mod__ = _operator("frem", "srem")
     __and__ = _operator("", "and_")
     __or__ = _operator("", "or_")
+
+    def __lt__(self, other: Any) -> "Value":
+        return self._compare("<", other)
+
+    def __ge__(self, other: Any) -> "Value":
+        return self._compare(">=", other)
+
+    def _compare(self, relation: str, other: Any) -> "Value":
+        builder, kind = _builder.get(), self.code.type
+        compare = builder.fcmp_ordered if _element(kind) == _FLOAT else builder.icmp_signed
+        return Value(compare(relation, self.code, _as(kind, other)))
+
+    def half(self, index: int) -> "Value":
+        return self.shuffle(range(index * HALF, (index + 1) * HALF))
 
     def lane(self, index: int) -> "Value":
         return Value(_builder.get().extract_element(self.code, _INT(index)))
@@ -94,23 +109,20 @@ class Value:
 
     def bits(self) -> "Value":
         """Read floats as integers, which keeps the order of positive ones."""
-        return Value(_builder.get().bitcast(self.code, ir.VectorType(_INT, LANES)))
+        return Value(_builder.get().bitcast(self.code, INTS))
 
     def if_above(self, limit: Any, then: Any, otherwise: Any) -> "Value":
         """Choose, lane by lane, between two values or constants."""
-        builder, kind = _builder.get(), self.code.type
-        compare = builder.fcmp_ordered if _element(kind) == _FLOAT else builder.icmp_signed
-        above = compare(">", self.code, _as(kind, limit))
-        return Value(builder.select(above, _as(kind, then), _as(kind, otherwise)))
+        above, kind = self._compare(">", limit).code, self.code.type
+        return Value(_builder.get().select(above, _as(kind, then), _as(kind, otherwise)))
 
 
 def splat(value: Value | float) -> Value:
     """Fill a vector with a float, or with an integer as int32."""
     if not isinstance(value, Value):
-        kind = _INT if isinstance(value, int) else _FLOAT
-        return Value(ir.Constant(ir.VectorType(kind, LANES), value))
+        return Value(ir.Constant(INTS if isinstance(value, int) else FLOATS, value))
     builder = _builder.get()
-    empty = ir.Constant(ir.VectorType(_INT, LANES), ir.Undefined)
+    empty = ir.Constant(INTS, ir.Undefined)
     first = builder.insert_element(empty, builder.trunc(value.code, _INT), _INT(0))
     return Value(first).shuffle([0] * LANES)
 
@@ -122,7 +134,7 @@ class Memory:
         self._pointer, self.shape = pointer, tuple(shape)
 
     def __add__(self, offset: Value | int) -> "Memory":
-        return Memory(_builder.get().gep(self._pointer, [_as(_INDEX, offset)], inbounds=True))
+        return Memory(_builder.get().gep(self._pointer, [_as(INDEX, offset)], inbounds=True))
 
     def __getitem__(self, index: Value | int) -> Value:
         return Value(_builder.get().load((self + index)._pointer))
@@ -132,7 +144,7 @@ class Memory:
 
     def index(self, index: Value | int) -> Value:
         """Read an int32 as an index."""
-        return Value(_builder.get().sext(self[index].code, _INDEX))
+        return Value(_builder.get().sext(self[index].code, INDEX))
 
     def load(self, start: Value | int, lanes: int = LANES) -> Value:
         kind = ir.VectorType(self._pointer.type.pointee, lanes)
@@ -145,9 +157,8 @@ class Memory:
         return _builder.get().bitcast((self + start)._pointer, kind.as_pointer())
 
 
-def stack(count: int, *, integers: bool = False) -> Memory:
-    """Set aside `count` vectors. Those only ever indexed by constants live in registers."""
-    kind = ir.VectorType(_INT if integers else _FLOAT, LANES)
+def stack(count: int, kind: Any = FLOATS) -> Memory:
+    """Set aside `count` values. Those only ever indexed by constants live in registers."""
     with _builder.get().goto_entry_block():
         space = _builder.get().alloca(ir.ArrayType(kind, count))
     return Memory(_builder.get().bitcast(space, kind.as_pointer()))
