@@ -19,6 +19,13 @@ def test_it_shows_what_is_understood_and_what_is_ignored(tmp_path, capsys):
     assert lines[-1] == "1 of 1 captures can be run"
 
 
+def test_it_suggests_a_white_level_for_12_bit_counts(tmp_path, capsys):
+    write_angles(tmp_path, frames=[counts(top=4000)] * 4)
+    with pytest.raises(SystemExit, match="0"):
+        main(["inspect", str(tmp_path)])
+    assert "put `white_level: 4095` in capture.yaml" in capsys.readouterr().out
+
+
 def test_it_goes_on_past_a_bad_capture_and_then_fails(tmp_path, capsys):
     for name in "abc":
         write_angles(tmp_path / name)

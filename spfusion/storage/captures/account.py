@@ -9,7 +9,7 @@ from rasterio.crs import CRS
 from spfusion.storage.captures.capture import REFERENCES, Capture
 from spfusion.storage.captures.channels import mosaic_of
 from spfusion.storage.captures.layout import Layout, Plane, lay_out
-from spfusion.storage.captures.levels import encoding_of, exposures_of
+from spfusion.storage.captures.levels import depths_of, encoding_of, exposures_of
 
 Row = tuple[str, ...]
 
@@ -70,6 +70,13 @@ def _angles(angles: Iterable[float | None]) -> str:
 
 
 def _notes(capture: Capture, layout: Layout) -> Iterator[str]:
+    for name, planes in layout.stacks.items():
+        ceiling, white = depths_of(planes)[0].ceiling, encoding_of(planes[0]).white_level
+        if ceiling < white and planes[0].header.layers[0].scale == 1:
+            yield (
+                f"{name} counts stay within {ceiling:g} of {white:g}; if that is the sensor's "
+                f"range, put `white_level: {ceiling:g}` in capture.yaml"
+            )
     place = layout.georeference
     if place.transform or place.gcps:
         authority = place.crs and CRS.from_wkt(place.crs).to_authority()

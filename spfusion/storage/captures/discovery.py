@@ -146,7 +146,8 @@ class _Search:
     def _named(self, listing: Listing) -> list[Capture]:
         folder = listing.folder
         files = self._rasters(listing)
-        for child in label_folders(listing, self.walked) if listing.subfolders else ():
+        may_be_split = listing.subfolders and not self.settings[folder].mosaic
+        for child in label_folders(listing, self.walked) if may_be_split else ():
             if child.folder not in self.taken:
                 self.taken.add(child.folder)
                 files += [f"{child.folder.name}/{name}" for name in self._rasters(child)]

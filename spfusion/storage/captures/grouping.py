@@ -12,6 +12,7 @@ from pathlib import PurePath
 
 from spfusion.storage.captures.angles import CARDINAL, are_angles, begin_angles
 from spfusion.storage.captures.names import (
+    DERIVED,
     RGB,
     AngleSlot,
     BandSlot,
@@ -102,12 +103,15 @@ def claim_first_angles(
     """
     every = [series for series in _all_series(files) if series.is_free]
     shapes = {_shape(named, named.angle) for named in files if named.angle}
+    whole = {named.name.words for named in files if named.angle}
+    every = [series for series in every if not _is_copy(series, whole)]
     is_counted = any(len(s.values) > 1 and not begin_angles(s.values, s.mark) for s in every)
     # Of equally good slots the last is the angle: in 00000_000 the first is the scene.
     for series in sorted(every, key=lambda s: (-s.mark, -len(s.values), len(s.after))):
         if not series.is_free or any(named.name.is_derived for named, _ in series.members):
             continue
-        is_expected = lone_numbers and (series.shape in shapes if shapes else not is_counted)
+        is_next = series.shape in shapes and series.values == {0}
+        is_expected = lone_numbers and (is_next if shapes else not is_counted)
         is_plain = series.mark or len(series.values) > 1 or (is_expected and _opens_capture(series))
         if not begin_angles(series.values, series.mark, expected):
             if problem := _muddle(series):
@@ -131,9 +135,11 @@ def group_files(
             named.band = None
     groups = _by_key(files) if doubtful else groups
     waiting |= any(len(group) > 1 and not group[0].angle for group in groups.values())
-    return _join_bare_names(
-        {key: group for key, group in groups.items() if _is_capture(group, waiting)}
-    )
+    groups = {key: group for key, group in groups.items() if _is_capture(group, waiting)}
+    # A set such as ball_45_mask goes with ball_45, but alone it may show a mask.
+    originals = {key: tuple(word for word in key if word not in DERIVED) for key in groups}
+    derived = {key for key, original in originals.items() if key != original and original in groups}
+    return _join_bare_names({key: group for key, group in groups.items() if key not in derived})
 
 
 def _choose_bands(files: Sequence[NamedFile]) -> None:
@@ -213,6 +219,12 @@ def _rank(series: _Series) -> tuple[Mark, bool]:
 
 def _shape(named: NamedFile, slot: AngleSlot) -> tuple[bool, int]:
     return _Series(*_around(named.name, slot.words, named.band.words if named.band else ())).shape
+
+
+def _is_copy(series: _Series, frames: set[Key]) -> bool:
+    """Tell whether one file is named after a frame, as ``pol_045 - Copy`` is."""
+    words = series.members[0][0].name.words
+    return len(series.values) == 1 and any(words[:end] in frames for end in range(1, len(words)))
 
 
 def _opens_capture(series: _Series) -> bool:

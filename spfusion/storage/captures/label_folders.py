@@ -28,7 +28,7 @@ def label_folders(parent: Listing, listings: Mapping[Path, Listing]) -> list[Lis
         is_band = len(bands) > 1 and named in bands
         if listing is None or listing.manifest or not (is_angle or is_band):
             continue
-        if (named.band and named.band.mark == Mark.UNIT) or not _has_own_angles(listing):
+        if (named.band and named.band.mark == Mark.UNIT) or not _has_own_angles(listing, named):
             labelled.append(listing)
     return labelled
 
@@ -38,7 +38,9 @@ def _is_plain(named: NamedFile, count: int) -> bool:
     return count > 1 or (named.angle is not None and named.angle.mark >= Mark.WORD)
 
 
-def _has_own_angles(listing: Listing) -> bool:
+def _has_own_angles(listing: Listing, folder: NamedFile) -> bool:
     files = name_files(list(filter(listing.is_raster, listing.files)))
     claim_angle_sets(files)
-    return any(named.angle for named in files)
+    if not folder.angle or folder.angle.mark != Mark.WORD:
+        claim_first_angles(files, ())
+    return len({named.angle.value for named in files if named.angle}) > 1

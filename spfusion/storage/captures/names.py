@@ -161,7 +161,9 @@ def _angle_slots(words: tuple[str, ...], gaps: tuple[str, ...]) -> tuple[AngleSl
         # A hyphen is a minus sign only where it cannot be the separator.
         is_negative = gaps[i].endswith("-") and (i == 0 or gaps[i][-2:-1] in ("_", "=", "/"))
         value = -float(word) if is_negative else float(word)
-        lead = (i - 1,) if before in _ANGLE_LETTERS or before in _ANGLE_WORDS else ()
+        # In plot_i_45 the letter belongs to the scene, unlike in plot_i45 and I_45.
+        is_letter = before in _ANGLE_LETTERS and (i == 1 or not gaps[i])
+        lead = (i - 1,) if is_letter or before in _ANGLE_WORDS else ()
         if after in _ANGLE_UNITS:
             slots.append(AngleSlot((*lead, i, i + 1), value, Mark.UNIT))
         elif after != "nm":

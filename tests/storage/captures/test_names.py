@@ -25,7 +25,7 @@ BAND_SETS = [
 ]
 SCENES = [
     "ball", "scene007", "00001", "00045", "plot 12", "2024-05-01", "листья", "叶子", "पत्ता", "été",
-    "run_3_b", "take 90b", "a(1)",
+    "run_3_b", "take 90b", "a(1)", "leaf-p", "Red Fox", "img_45",
 ]  # fmt: skip
 ANGLE_SETS = [ANGLES, (0, 60, 120), range(0, 180, 15), range(0, 360, 30), (10, 55, 100, 145)]
 BYSTANDERS = ["{}_AoLP.png", "{}_imean.png", "clear.bmp", "Thumbs.db", "._0.png", "notes 45.txt"]
@@ -153,6 +153,20 @@ def test_ignore_resolves_a_clash_and_previews_need_no_help(tmp_path):
     [capture] = find(tmp_path, ignore="*.TIF")
     assert list(labels(capture)) == ["0.png", "45.png", "90.png", "135.png"]
     assert sorted(file.name for file, _ in capture.ignored) == ["45.tif", "90.jpg"]
+
+
+def test_copies_and_masks_of_frames_are_ignored(tmp_path):
+    touch(tmp_path, [f"ball_i{angle}{end}.png" for angle in ANGLES for end in ("", "_mask")])
+    touch(tmp_path, ["ball_i0 - Copy.png", "ball_i45 (2).png"])
+    [capture] = find(tmp_path)
+    assert (len(capture.frames), len(capture.ignored), capture.fault) == (4, 6, None)
+
+
+def test_folders_named_by_another_angle_hold_captures_of_their_own(tmp_path):
+    touch(tmp_path / "a", [f"sun_{sun}deg/{at}.png" for sun in (0, 30, 60) for at in (0, 45)])
+    touch(tmp_path / "b", [f"sun_{sun}deg/raw.png" for sun in (0, 30, 60)])
+    assert [len(capture.frames) for capture in find(tmp_path / "a")] == [2, 2, 2]
+    assert [len(capture.frames) for capture in find(tmp_path / "b", mosaic="imx250mzr")] == [1] * 3
 
 
 def test_colour_words_are_bands_only_in_grey_files(tmp_path):
