@@ -8,15 +8,23 @@ import errno
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 from dask.typing import Key
 from dask.utils import key_split
-from distributed import Client, Future, KilledWorker, Worker, WorkerPlugin, wait, worker_client
+from distributed import (
+    Client,
+    KilledWorker,
+    Scheduler,
+    SchedulerPlugin,
+    Worker,
+    WorkerPlugin,
+    worker_client,
+)
 
 from spfusion.errors import SpfusionError
 from spfusion.science.cpi import NETWORK_TASKS, check_device
@@ -32,25 +40,26 @@ _MOST_SIDE_BY_SIDE = 64
 
 @contextmanager
 def open_cluster(address: str, network: NetworkSettings, places: list[Path]) -> Iterator[Workers]:
-    """Give the workers of a scheduler, once they are known to be fit for the run."""
+    """Give the workers of a scheduler, once they are known to see `places` and have the device."""
     with _connect(address) as client:
-        if network.device not in ("auto", "cpu") and not _workers(client, gpu=True):
+        cluster = _Cluster(client, address)
+        if network.device not in ("auto", "cpu") and not cluster.workers(gpu=True):
             raise SpfusionError(
                 f"network.device is {network.device}, but no worker of {address} advertises a GPU; "
                 "start one with `dask worker --resources GPU=1`"
             )
-        _await_workers(client, gpu=False)
+        cluster.await_workers()
         client.register_plugin(_OneThreadPerTask())
-        workers, gpus = _workers(client, gpu=False), _workers(client, gpu=True)
         for worker, absent in client.run(_absent, places, on_error="ignore").items():
             if absent:
                 raise SpfusionError(f"{absent[0]}: the worker {worker} has no such path; mount it")
-        checks = [client.submit(check_device, network, workers=gpu, pure=False) for gpu in gpus]
-        for check in checks:
-            _result(client, check, gpu=True)
+        if gpus := list(cluster.workers(gpu=True)):
+            client.run(check_device, network, workers=gpus)
+            cluster.on_gpu = True
+        client.register_plugin(_NetworkOnGpus(cluster.on_gpu))
         # One more than there are threads, since a step that waits for its strips holds none.
-        threads = sum(worker["nthreads"] for worker in workers.values())
-        yield Workers(partial(_perform, client, bool(gpus)), min(threads + 1, _MOST_SIDE_BY_SIDE))
+        threads = sum(worker["nthreads"] for worker in cluster.workers(gpu=False).values())
+        yield Workers(cluster.perform, min(threads + 1, _MOST_SIDE_BY_SIDE))
 
 
 def _connect(address: str) -> Client:
@@ -61,55 +70,57 @@ def _connect(address: str) -> Client:
         raise SpfusionError(f"scheduler {address}: {cause}") from None
 
 
+@dataclass
+class _Cluster:
+    """Waits for tasks, but only for as long as there are workers that could finish them."""
+
+    client: Client
+    address: str
+    on_gpu: bool = False
+    staffed_at: float = field(default_factory=time.monotonic)
+
+    def perform(self, step: Step, job: Job) -> Path:
+        key = f"{step.__name__}-{job.work.name}"
+        try:
+            future = self.client.submit(partial(_on_worker, step, job), key=key)
+            while not future.done():
+                self.await_workers()
+                with suppress(TimeoutError):
+                    future.exception(timeout=1)
+            return future.result()
+        except KilledWorker as error:
+            raise OSError(errno.EAGAIN, "workers kept dying; are they short of memory?") from error
+        except Exception as error:
+            if isinstance(error, CancelledError) or self.client.status != "running":
+                raise OSError(errno.EHOSTDOWN, "lost the scheduler", self.address) from error
+            raise
+
+    def workers(self, *, gpu: bool) -> dict[str, Any]:
+        """Describe the workers by address: all of them, or those that advertise a GPU."""
+        workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+        return {at: w for at, w in workers.items() if not gpu or w["resources"].get("GPU", 0) >= 1}
+
+    def await_workers(self) -> None:
+        while not self.workers(gpu=self.on_gpu):
+            if time.monotonic() > self.staffed_at + _PATIENCE_SECONDS:
+                kind = "worker with a GPU" if self.on_gpu else "worker"
+                raise OSError(errno.EHOSTDOWN, f"the scheduler has no {kind}", self.address)
+            time.sleep(0.5)
+        self.staffed_at = time.monotonic()
+
+
 def _absent(places: list[Path]) -> list[Path]:
     return [place for place in places if not place.exists()]
 
 
-def _workers(client: Client, gpu: bool) -> dict[str, Any]:
-    """Describe the workers by address: all of them, or those that advertise a GPU."""
-    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-    return {at: w for at, w in workers.items() if not gpu or w["resources"].get("GPU", 0) >= 1}
-
-
-def _await_workers(client: Client, gpu: bool) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not _workers(client, gpu):
-        if time.monotonic() > deadline:
-            kind = "worker with a GPU" if gpu else "worker"
-            raise OSError(errno.EHOSTDOWN, f"the scheduler has no {kind}", client.scheduler.address)
-        time.sleep(0.5)
-
-
-def _perform(client: Client, gpu: bool, step: Step, job: Job) -> Path:
-    key = f"{step.__name__}-{job.work.name}"
-    return _result(client, client.submit(partial(_on_worker, step, job, gpu), key=key), gpu)
-
-
-def _result(client: Client, future: Future, gpu: bool) -> Any:
-    """Wait for a task for as long as there are workers that could finish it."""
-    address = client.scheduler.address
-    try:
-        while not future.done():
-            _await_workers(client, gpu)
-            with suppress(TimeoutError):
-                wait(future, timeout=1)
-        return future.result()
-    except KilledWorker as error:
-        raise OSError(errno.EAGAIN, "it kept killing workers; are they short of memory?") from error
-    except CancelledError as error:
-        raise OSError(errno.EHOSTDOWN, "the scheduler dropped the work", address) from error
-    finally:
-        future.release()
-
-
-def _on_worker(step: Step, job: Job, gpu: bool) -> Path:
+def _on_worker(step: Step, job: Job) -> Path:
     # When this worker dies, Dask starts the step again elsewhere, while strips of the first try
     # may still be writing. So that is refused, and the capture is retried in a new work folder.
     try:
         (job.work / f"{step.__name__}.started").touch(exist_ok=False)
     except FileExistsError:
         raise OSError(errno.EAGAIN, f"a worker died during {step.__name__}") from None
-    with worker_client(), dask.annotate(resources=_needs) if gpu else nullcontext():
+    with worker_client():
         path = step(job)
     # A worker that died while it wrote a chunk leaves Zarr's draft of it.
     for draft in job.staged.rglob("*.partial"):
@@ -117,8 +128,17 @@ def _on_worker(step: Step, job: Job, gpu: bool) -> Path:
     return path
 
 
-def _needs(key: Key) -> dict[str, int]:
-    return {"GPU": 1} if key_split(key).startswith(NETWORK_TASKS) else {}
+@dataclass
+class _NetworkOnGpus(SchedulerPlugin):
+    """Restricts DBCS-T's tasks by their keys, which annotations cannot do in a fused graph."""
+
+    enabled: bool
+    name = "spfusion"
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Key], **_: Any) -> None:
+        for key in tasks if self.enabled else ():
+            if key_split(key).startswith(NETWORK_TASKS):
+                scheduler.tasks[key].resource_restrictions = {"GPU": 1}
 
 
 class _OneThreadPerTask(WorkerPlugin):
@@ -129,5 +149,3 @@ class _OneThreadPerTask(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         limit_threads()
-        # A network task that was fused with its neighbours would lose its name, and so its place.
-        dask.config.set({"optimization.fuse.active": False})

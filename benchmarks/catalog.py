@@ -1,0 +1,84 @@
+"""What a large catalog costs: ``catalog.py [SCENES]``, by default with 1,000.
+
+It times a run over that many up-to-date captures and the rebuilding of the root files, beside a
+run over one capture of eight 2448x2048 frames. To be ready in seconds, it processes one small
+capture and copies its item and metrics for the others, each of which has frames of its own. A run
+over up-to-date captures opens no frame and no raster, so their sizes do not count.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from measure import SPFUSION, measure, print_table
+
+from spfusion.settings.definition import Definition
+from spfusion.steps.index import update_index
+from spfusion.steps.ledger import Ledger
+from spfusion.steps.simulate import write_simulated
+from spfusion.storage.captures.discovery import find_captures
+from spfusion.storage.catalog import ROOT_FILES, Catalog
+from spfusion.storage.durable import write_json
+
+
+def multiply(first, catalog, count):
+    """Surround a processed capture with others, and give each an up-to-date scene."""
+    for number in range(1, count):
+        (folder := first.with_name(f"scene-{number}")).mkdir()
+        for file in first.iterdir():
+            (folder / file.name).write_bytes(file.read_bytes() + b"\n" * number)
+    definition = Definition()
+    ledger, item = Ledger(catalog, definition), catalog.item(first.name)
+    for capture in find_captures([first.parent], definition.settings.capture):
+        if capture.name == first.name:
+            continue
+        (scene := catalog.root / capture.name).mkdir()
+        for asset in (catalog.root / first.name).iterdir():
+            if asset.is_dir():
+                (scene / asset.name).mkdir()
+            elif asset.name != "item.json":
+                os.link(asset, scene / asset.name)
+        origin, fingerprints = ledger.identify(capture)
+        changes = origin.properties() | {"spfusion:fingerprints": fingerprints}
+        own = {"id": capture.name, "properties": item["properties"] | changes}
+        write_json(scene / "item.json", item | own)
+    ledger.save_checksums()
+
+
+def rebuild_root_files(root):
+    for name in ROOT_FILES:
+        (root / name).unlink(missing_ok=True)
+    wall, cpu = time.perf_counter(), time.process_time()
+    update_index(Catalog(root))
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def main(folder, count):
+    small = write_simulated(folder / "simulated", "scene-0", (64, 64), 0)
+    (folder / "many").mkdir()
+    first, root = small.rename(folder / "many" / small.name), folder / "catalog"
+    measure(*SPFUSION, "run", first, "--catalog", root)
+    multiply(first, Catalog(root), count)
+    full_size = write_simulated(folder / "simulated", "large", (2448, 2048), 1)
+
+    one = measure(*SPFUSION, "run", full_size, "--catalog", folder / "one")
+    index = rebuild_root_files(root)
+    idle = measure(*SPFUSION, "run", first.parent, "--catalog", root)
+    if not idle.output.startswith(f"{count} up to date in"):
+        raise SystemExit(idle.output)
+    rows = {
+        "`spfusion run`, one full-size capture": (one.wall, one.cpu),
+        f"`spfusion run`, {count:,} up-to-date captures": (idle.wall, idle.cpu),
+        f"Rebuilding the root files of {count:,} scenes": index,
+    }
+    print_table(
+        ["Work", "Seconds", "CPU-seconds", "Time over one capture's"],
+        [[k, f"{w:.2f}", f"{c:.2f}", f"{w / one.wall:.2f}"] for k, (w, c) in rows.items()],
+    )
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 1000)

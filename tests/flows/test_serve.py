@@ -1,0 +1,248 @@
+"""``spfusion serve`` with the real Prefect server that it starts."""
+
+import base64
+import json
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import psutil
+import pytest
+
+from spfusion.steps.status import catalog_status
+from spfusion.storage.metrics_table import read_metrics
+from tests.lab import DEADLINE, LIGHT, assert_finished, eventually, frames, item_of, write_capture
+from tests.processes import call, free_port, installed, running
+
+pytestmark = pytest.mark.slow
+
+STEPS = "ingest", "align", "dbcst", "fuse", "export", "publish", "artifacts"
+EXPECT = {"angles": [0, 45, 90, 135], "bands": [472, 532, 650, 730]}
+
+
+class Lab(NamedTuple):
+    folder: Path
+    api: httpx.Client
+    environment: dict
+    process: object
+
+    def ask(self, method, path, body=None):
+        def reply():
+            # SQLite is busy at times, and Prefect's own client then asks again too.
+            reply = self.api.request(method, path, json=body)
+            return reply.status_code != 503 and reply
+
+        return eventually(reply, path).raise_for_status()
+
+    def post(self, path, **body):
+        return self.ask("POST", path, body).json()
+
+    def deployment(self, name, flow="process-captures"):
+        return self.ask("GET", f"deployments/name/{flow}/{name}").json()
+
+    def runs(self, name, *states):
+        return self.post(
+            "flow_runs/filter",
+            deployments={"name": {"any_": [name]}},
+            flow_runs={"state": {"type": {"any_": states}}},
+            sort="START_TIME_ASC",
+        )
+
+    def tasks(self, run):
+        return self.post("task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})
+
+    def run_by_hand(self, **parameters):
+        """Give the exit code of Prefect's command, called from elsewhere, and the flow run."""
+        command = "prefect", "deployment", "run", "process-captures/by-hand", "--watch"
+        options = "--watch-interval", 1, "--params", json.dumps(parameters, default=str)
+        code, output = call(*command, *options, env=self.environment, cwd=self.folder.parent)
+        run = re.search(r"UUID: (\S+)", output)
+        assert run, output
+        return code, self.ask("GET", f"flow_runs/{run[1]}").json()
+
+
+def write_definition(path, **keys):
+    path.write_text(json.dumps({"captures": "in", "catalog": "out"} | keys))
+    (path.parent / keys.get("captures", "in")).mkdir(exist_ok=True)
+    return path.name
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, environment):
+    folder = tmp_path_factory.mktemp("lab")
+    watched = {"captures": "camera", "catalog": "camera/catalog", "settle": 2}
+    names = [
+        write_definition(folder / "by-hand.yaml", settle=0, settings=LIGHT | {"preset": "paper"}),
+        write_definition(
+            folder / "watched.yaml",
+            cron="0 0 1 1 *",
+            settings={"capture": {"expect": EXPECT}},
+            **watched,
+        ),
+    ]
+    log, command = folder / "serve.log", installed("spfusion", "serve", *names)
+    with running(command, log, "process-captures/watched", env=environment, cwd=folder) as process:
+        url = re.search(r"PREFECT_API_URL=(\S+)", log.read_text())[1]
+        with httpx.Client(base_url=url, timeout=DEADLINE, trust_env=False) as api:
+            yield Lab(folder, api, environment | {"PREFECT_API_URL": url}, process)
+
+
+def test_the_server_is_private(lab):
+    sockets = psutil.Process(lab.process.pid).net_connections()
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+    reply = lab.api.get("health", headers={"Origin": "https://example.org"})
+    assert "access-control-allow-origin" not in reply.headers
+    assert "<html" in lab.api.get(lab.api.base_url.copy_with(path="/"), follow_redirects=True).text
+
+
+def test_steps_are_tasks_and_a_bad_capture_turns_one_run_red(lab):
+    write_capture(lab.folder / "in" / "Plot {7}", 0, polarized=True)
+    (write_capture(lab.folder / "in" / "bad", 1) / "band_532nm.tif").write_bytes(b"II*\0")
+    code, run = lab.run_by_hand(settings={"fusion": {"scaling": "robust"}})
+    assert (code, run["state_type"]) == (1, "FAILED")
+    assert re.match(r"1 done, 1 failed\. bad: failed: .*band_532nm", run["state"]["message"])
+
+    scene = lab.folder / "out" / "Plot-7"
+    used = item_of(scene)["properties"]["spfusion:settings"]
+    assert used["fusion"]["scaling"] == "robust"  # the parameter's
+    assert used["denoise"]["engine"] == "none"  # the definition's
+    assert used["polarization"]["s0"] == "sum"  # the preset's
+
+    def completed():
+        return {task["name"]: task for task in lab.tasks(run) if task["state_type"] == "COMPLETED"}
+
+    eventually(lambda: completed().keys() == {f"Plot-7: {step}" for step in STEPS}, "the tasks")
+    align, dbcst = (completed()[f"Plot-7: {step}"] for step in ("align", "dbcst"))
+    assert [before["id"] for before in dbcst["task_inputs"]["wait_for"]] == [align["id"]]
+    found = lab.post("artifacts/filter", flow_runs={"id": {"any_": [run["id"]]}})
+    artifacts = {artifact["type"]: artifact["data"] for artifact in found}
+    preview = base64.b64decode(artifacts["image"].removeprefix("data:image/png;base64,"))
+    assert preview == (scene / "preview.png").read_bytes()
+    assert json.loads(artifacts["table"]) == read_metrics(scene / "metrics.csv")
+
+    code, run = lab.run_by_hand(settings={"fusion": {"scaling": "robust"}})
+    assert (code, run["state_type"]) == (0, "COMPLETED")
+    assert re.match(r"1 up to date, 1 still broken\. bad: .*band_532nm", run["state"]["message"])
+    assert lab.tasks(run) == []
+    assert "Traceback" not in (lab.folder / "serve.log").read_text()
+
+
+def test_places_can_be_overridden_and_a_mistyped_key_is_refused(lab, tmp_path):
+    places = {"captures": write_capture(tmp_path / "plot", 2), "catalog": tmp_path / "out"}
+    assert lab.run_by_hand(**places)[0] == 0
+    assert_finished(tmp_path / "out", ["plot"])
+    code, run = lab.run_by_hand(settings={"denoize": {}})
+    assert code == 1
+    assert "did you mean 'denoise'" in run["state"]["message"]
+
+
+def test_the_schedule_takes_slow_captures_once_and_whole(lab):
+    deployment, camera = lab.deployment("watched"), lab.folder / "camera"
+    (schedule,) = deployment["schedules"]
+    assert (schedule["active"], schedule["schedule"]["cron"]) == (True, "0 0 1 1 *")
+    # Cron counts in minutes, which is too slow for a test.
+    at = f"deployments/{deployment['id']}/schedules/{schedule['id']}"
+    lab.ask("PATCH", at, {"schedule": {"interval": 2}})
+
+    def state_of(name):
+        exists = (camera / "catalog" / "catalog.json").exists()
+        outcomes = catalog_status(camera / "catalog") if exists else []
+        return [outcome.state for outcome in outcomes if outcome.scene == name]
+
+    def after_more_runs(number):
+        before = len(lab.runs("watched", "COMPLETED"))
+        eventually(lambda: len(lab.runs("watched", "COMPLETED")) >= before + number, "more runs")
+
+    (write_capture(camera / "paused", 0, polarized=True) / "band_730nm.tif").unlink()
+    copying = camera / "copying"
+    copying.mkdir()
+    *whole, (last, content) = frames(1, polarized=True).items()
+    with (copying / last).open("wb", buffering=0) as stream:
+        stream.write(content[:100])
+        for name, other in whole:
+            (copying / name).write_bytes(other)
+        trickle = (stream.write(content[place : place + 1]) for place in range(100, len(content)))
+        before = len(lab.runs("watched", "COMPLETED"))
+        while len(lab.runs("watched", "COMPLETED")) < before + 2:
+            next(trickle)
+            time.sleep(0.1)
+        assert state_of("copying") == state_of("paused") == ["waiting"]
+        stream.write(content[stream.tell() :])
+    eventually(lambda: state_of("copying") == ["done"], "the copy")
+    assert state_of("paused") == ["waiting"]
+    write_capture(camera / "paused", 0, polarized=True)
+    eventually(lambda: state_of("paused") == ["done"], "the last frame")
+    after_more_runs(1)
+    lab.ask("PATCH", at, {"active": False})
+
+    assert_finished(camera / "catalog", ["copying", "paused"])
+    runs = lab.runs("watched", "COMPLETED", "FAILED", "CRASHED")
+    assert {(run["state_type"], run["auto_scheduled"]) for run in runs} == {("COMPLETED", True)}
+    tasks = [task["name"] for run in runs for task in lab.tasks(run)]
+    assert sorted(name for name in tasks if "ingest" in name) == [
+        "copying: ingest",
+        "paused: ingest",
+    ]
+    # Runs fell due faster than they could be made, and did not pile up.
+    assert lab.runs("watched", "CANCELLED")
+
+
+def test_serve_joins_a_server_stops_cleanly_and_leaves_the_schedule_on(lab, tmp_path):
+    name = write_definition(tmp_path / "second.yaml", cron="0 0 1 1 *")
+    command, log = installed("spfusion", "serve", name), tmp_path / "serve.log"
+    with running(command, log, "Serving", env=lab.environment, cwd=tmp_path) as process:
+        eventually(lambda: lab.deployment("second")["status"] == "READY", "the first poll")
+        process.terminate()
+        assert process.wait(DEADLINE) == 0
+    assert "Traceback" not in log.read_text()
+    deployment = lab.deployment("second")
+    assert (deployment["paused"], deployment["schedules"][0]["active"]) == (False, True)
+
+
+def test_a_work_pool_runs_both_flows_of_prefect_yaml(lab, tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "prefect.yaml", tmp_path)
+    name = write_definition(tmp_path / "lab.yaml", settle=0, settings=LIGHT)
+    capture = write_capture(tmp_path / "in" / "plot", 0, (128, 128), polarized=True)
+    environment = lab.environment | {"SPFUSION_DEFINITION": str(tmp_path / name)}
+    for command in ("work-pool create spfusion --type process", "--no-prompt deploy --all"):
+        code, output = call("prefect", *command.split(), env=environment, cwd=tmp_path)
+        assert code == 0, output
+    weights = tmp_path / "trained.safetensors"
+    training = {
+        "captures": [str(capture)],
+        "weights": str(weights),
+        "training": {"epochs": 1, "crops": 8},
+    }
+    for flow, parameters in {"process-captures": {}, "train-network": training}.items():
+        deployment = lab.deployment("pool", flow)
+        lab.post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)
+    worker = installed("prefect", "worker", "start", "--pool", "spfusion", "--limit", 2)
+    with running(worker, tmp_path / "worker.log", env=lab.environment, cwd=lab.folder):
+
+        def ended():
+            runs = lab.runs("pool", "COMPLETED", "FAILED", "CRASHED")
+            return [run["state_type"] for run in runs if not run["auto_scheduled"]]
+
+        eventually(lambda: len(ended()) == 2, "both runs")
+    assert ended() == ["COMPLETED"] * 2, (tmp_path / "worker.log").read_text()
+    assert_finished(tmp_path / "out", ["plot"])
+    assert weights.stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"cron": "every minute"}, "lab.yaml: .*cron"),
+        ({"catalog": None}, "lab.yaml: name the captures and the catalog"),
+        ({}, "no Prefect server answers"),
+    ],
+)
+def test_what_cannot_be_served_is_one_line(environment, tmp_path, keys, cause):
+    away = environment | {"PREFECT_API_URL": f"http://127.0.0.1:{free_port()}/api"}
+    name = write_definition(tmp_path / "lab.yaml", **keys)
+    code, output = call("spfusion", "serve", name, env=away, cwd=tmp_path)
+    assert code == 1
+    assert re.fullmatch(f".*{cause}.*\n", output)
