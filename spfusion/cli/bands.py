@@ -56,4 +56,4 @@ def bands(
         from spfusion.report.spectra_plot import plot_spectra
 
         plot_spectra(plot, ranking.spectra, ranking.filters, best)
-        console.print(f"Wrote {plot}")
+    console.print(f"Wrote {plot}" if plot else "To see the curves and bands, add --plot bands.png")

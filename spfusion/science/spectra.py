@@ -84,7 +84,8 @@ def rank_pairs(
         differences = values[:, first] - values[:, second]
         gaps = np.abs([a - b for a, b in combinations(differences, 2)] or differences)
         bands = str(labels[first]), str(labels[second])
-        pairs.append(RankedPair(bands, np.mean(gaps / (gaps + half)), gaps.min()))
+        separation = float(np.mean(gaps / (gaps + half)))
+        pairs.append(RankedPair(bands, separation, float(gaps.min())))
     return sorted(pairs, key=lambda pair: -pair.separation)
 
 
@@ -135,7 +136,7 @@ def _check_covered(spectrum: Spectrum, low: float, high: float) -> None:
             f"and does not cover {band}"
         )
     for start, end in _gaps(spectrum):
-        if min(end, high) - max(start, low) > (high - low) / 2:
+        if start < high and end > low and end - start > (high - low) / 2:
             raise SpfusionError(
                 f"{spectrum.source}: the curve has no values from {start:g} to {end:g} nm "
                 f"and does not cover {band}"

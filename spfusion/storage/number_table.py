@@ -169,4 +169,4 @@ def _headings(above: list[list[str]], width: int) -> list[str]:
         if len(row) < width - 1 or len(row) < 2 or row[0].endswith((":", "=")):
             break
         titles.insert(0, row + [""] * (width - len(row)))
-    return [" ".join(filter(None, (row[index] for row in titles))) for index in range(width)]
+    return [" ".join(row[n] for row in titles if row[n].strip("-[]()")) for n in range(width)]

@@ -34,7 +34,7 @@ class Shape:
 def read_shapes(path: Path) -> list[Shape]:
     """Read the features of every layer."""
     try:
-        # GDAL warns of what it mends, such as repeated ids, and of a geometry that it drops.
+        # GDAL warns of what it mends, such as repeated ids.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             layers = [name for name, kind in pyogrio.list_layers(path) if kind]
             return [shape for layer in layers for shape in _read_layer(path, layer)]
@@ -65,13 +65,14 @@ def _read_layer(path: Path, layer: str) -> list[Shape]:
     fields = dict(zip(about["fields"], columns, strict=True))
     field = _class_field(path, list(fields))
     features = zip(shapely.from_wkb(geometries, on_invalid="fix"), fields[field], strict=True)
-    shapes = [
-        Shape(geometry, about["crs"], _label(path, f"feature {number}: {field}", value))
-        for number, (geometry, value) in enumerate(features, 1)
-        if geometry is not None and not geometry.is_empty
-    ]
-    if not shapes:
-        raise SpfusionError(f"{path}: none of its features has a valid geometry")
+    shapes = []
+    for number, (geometry, value) in enumerate(features, 1):
+        if not np.isfinite(shapely.bounds(geometry)).all():
+            raise SpfusionError(
+                f"{path}, feature {number}: has no valid shape; redraw or delete it"
+            )
+        label = _label(path, f"feature {number}: {field}", value)
+        shapes.append(Shape(geometry, about["crs"], label))
     return shapes
 
 

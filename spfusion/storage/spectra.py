@@ -12,13 +12,16 @@ from spfusion.science.spectra import Spectrum, relative_to
 from spfusion.settings.spectral import SpectralSettings, SpectrumFile, Units
 from spfusion.storage.number_table import Column, Table, read_table
 
-_WAVELENGTH = re.compile(r"wave|wvl|lambda|λ|wellenl|onde?a?\b|\b[nuµμ]m\b|_nm\b", re.I)
+_WAVELENGTH = re.compile(r"wave|wvl|lambda|λ|wellenl|\bond[ea]\b|(?<!/)\b[nuµμ]m\b|_nm\b", re.I)
 _WAVENUMBER = re.compile(r"wave ?number|cm\^?-1|1/cm", re.I)
 _REFLECTANCE = re.compile(r"refle[ckx]t|transmi", re.I)
 _PERCENT = re.compile(r"%|per ?cent", re.I)
 _RAW = re.compile(r"counts|\bDN\b|radiance", re.I)
 #: Libraries write such numbers as -1.23e34 where a value was deleted.
 _DELETED = 1e30
+
+#: A column of wavelengths and a column of values.
+_Pair = tuple[Column, Column]
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,6 @@ def list_materials(path: Path) -> dict[str, SpectrumFile]:
     }
 
 
-#: A column of wavelengths and a column of values.
-_Pair = tuple[Column, Column]
-
-
 def _read_curve(source: SpectrumFile, material: str) -> _Curve:
     table = read_table(source.file)
     pairs = _choose(source, material, _pair_columns(source.file, table))
@@ -99,10 +98,8 @@ def _counts_rows(column: Column) -> bool:
 
 
 def _is_ordered(column: Column) -> bool:
-    """Tell a column that may be wavelengths from values that are headed like ``W/m2/nm``."""
     steps = np.diff(column.values[np.isfinite(column.values)])
-    per_wavelength = re.search(r"/\s*\(?[nuµμ]m|/m", column.heading) and _RAW.search(column.heading)
-    return not per_wavelength and max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
+    return bool(max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9)
 
 
 def _same(first: Column, second: Column) -> bool:
@@ -130,15 +127,17 @@ def _named(pairs: list[_Pair], name: int | str) -> list[_Pair]:
         return [pair for pair in pairs if pair[1].number == name]
     words = re.escape(name.strip())
     for pattern in (f"^{words}$", rf"(?<!\w){words}(?!\w)"):
-        if found := [pair for pair in pairs if re.search(pattern, pair[1].heading, re.I)]:
-            return found
+        # Where each curve has its own wavelengths, its name may stand over those.
+        for side in (1, 0):
+            if found := [pair for pair in pairs if re.search(pattern, pair[side].heading, re.I)]:
+                return found
     return []
 
 
 def _candidates(pairs: list[_Pair]) -> list[list[_Pair]]:
     """Group the columns into the curves they may be. Repeated scans make one group."""
     own_axes = len({axis.number for axis, _ in pairs}) == len(pairs)
-    if own_axes and len({column.heading for _, column in pairs}) == 1:
+    if own_axes and len({(axis.heading, column.heading) for axis, column in pairs}) == 1:
         return [pairs]
     likely = [pair for pair in pairs if _REFLECTANCE.search(pair[1].heading)] or _ratios(pairs)
     return [[pair] for pair in likely or pairs]

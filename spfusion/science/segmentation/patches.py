@@ -11,7 +11,7 @@ from spfusion.science.segmentation.tiles import CORE, MARGIN, SIDE
 
 _PATCH = 32
 #: Of each batch, some patches are centred on each class in turn and the rest on mistakes.
-_BY_CLASS, _BY_MISTAKE = 10, 6
+_BY_CLASS, _BY_MISTAKE = 8, 8
 _CELL = 16
 #: Mistakes are drawn from at least this many cells, so that an object which the labels missed
 #: cannot outweigh the labelled ones of its kind.

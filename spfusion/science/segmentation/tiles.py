@@ -69,6 +69,6 @@ def _choose(labels: np.ndarray, limit: int) -> list[tuple[int, int]]:
         top, left = corners[place]
         counts = np.bincount(labels[top : top + CORE, left : left + CORE].ravel())
         for code in np.flatnonzero(counts[1:]):
-            by_class.setdefault(code, []).append((top, left))
+            by_class.setdefault(int(code), []).append((top, left))
     in_turn = (corner for turn in zip_longest(*by_class.values()) for corner in turn if corner)
     return sorted(list(dict.fromkeys(in_turn))[: max(limit, len(by_class))])

@@ -15,12 +15,11 @@ from spfusion.science.segmentation.tiles import Tiles
 _FEWEST_STEPS, _MOST_STEPS = 300, 3200
 _LEARNING_RATE = 0.01
 #: At these shares of the way, the network is run over every tile to find its mistakes.
-_REVIEWS = 0.25, 0.5, 0.75
+_REVIEWS = 0.15, 0.3, 0.45, 0.6, 0.7, 0.8
 #: The brightness, as a share of its median, below which the scale stops being logarithmic.
 _KNEE = 0.1
 #: Whitening leaves alone what varies less than this, which is mostly noise.
 _LEAST_SPREAD = 0.03
-_SEED = 0
 
 
 def train(
@@ -42,7 +41,7 @@ def train(
     torch.set_num_threads(1)
     try:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(_SEED)
+            torch.manual_seed(0)
             network = Network(inputs.count, inputs.brightnesses, len(codes))
             features = _normalise(network, tiles.planes)
             _descend(network, features, targets, inputs, steps, watch)
