@@ -9,6 +9,7 @@ from spfusion.errors import SpfusionError
 from spfusion.science import quality
 from spfusion.science.bands import band_label
 from spfusion.science.curves import interpolate
+from spfusion.science.jit import kernel
 from spfusion.science.strips import Array, map_strips
 from spfusion.settings.polarization import PolarizationSettings
 
@@ -56,11 +57,24 @@ def _design(frames: xr.Dataset) -> np.ndarray:
 
 
 def mix(matrix: np.ndarray, planes: np.ndarray) -> np.ndarray:
-    """Apply `matrix` along the third axis from the end.
+    """Apply `matrix` along the third axis from the end, in float32.
 
-    BLAS would round each pixel according to its place in the array, and so to the chunking.
+    NumPy would round each pixel according to its place in the array, and so to the chunking.
     """
-    return np.einsum("ij,...jyx->...iyx", matrix, planes)
+    *leading, count, height, width = planes.shape
+    flat = np.ascontiguousarray(planes, np.float32).reshape(-1, count, height, width)
+    mixed = np.zeros((len(flat), len(matrix), height, width), np.float32)
+    _add_products(np.ascontiguousarray(matrix, np.float32), flat, mixed)
+    return mixed.reshape(*leading, *mixed.shape[1:])
+
+
+@kernel
+def _add_products(matrix: np.ndarray, planes: np.ndarray, mixed: np.ndarray) -> None:
+    for stack, y in np.ndindex(planes.shape[0], planes.shape[2]):
+        for i, j in np.ndindex(matrix.shape):
+            weight, source, target = matrix[i, j], planes[stack, j, y], mixed[stack, i, y]
+            for x in range(len(target)):
+                target[x] += weight * source[x]
 
 
 def solve_stokes(
@@ -90,7 +104,7 @@ def solve_stokes(
     array([1. , 0.5], dtype=float32)
     """
     solver = stokes_solver(registered, settings or PolarizationSettings())
-    frames = registered["polarized"].astype(np.float32, copy=False).data
+    frames = registered["polarized"].data
     output = (len(frames), len(COMPONENTS)), np.float32
     (stokes,) = map_strips(partial(_solve, solver), frames, outputs=[output])
     return with_stokes(registered, stokes)
@@ -120,8 +134,8 @@ def polarization_maps(
         stands in for it, so that DoLP fades there and does not speckle.
     """
     bands = _chosen_bands(aligned, settings or PolarizationSettings())
-    kernel = partial(_maps, bands.drop_vars("stokes").compute())
-    maps = map_strips(kernel, bands["stokes"].data, outputs=[((), np.float32)] * len(MAPS))
+    make = partial(_maps, bands.drop_vars("stokes").compute())
+    maps = map_strips(make, bands["stokes"].data, outputs=[((), np.float32)] * len(MAPS))
     variables = {name: (("y", "x"), data) for name, data in zip(MAPS, maps, strict=True)}
     return xr.Dataset(variables, attrs=aligned.attrs)
 
@@ -129,9 +143,9 @@ def polarization_maps(
 def flag_polarization(aligned: xr.Dataset, settings: PolarizationSettings) -> xr.Dataset:
     """Add to ``quality`` what the chosen band's Stokes vector shows."""
     bands = _chosen_bands(aligned, settings)
-    kernel = partial(_flag, bands.drop_vars("stokes").compute())
+    flag = partial(_flag, bands.drop_vars("stokes").compute())
     arrays = bands["stokes"].data, aligned["quality"].data
-    (flags,) = map_strips(kernel, *arrays, outputs=[((), np.uint8)])
+    (flags,) = map_strips(flag, *arrays, outputs=[((), np.uint8)])
     return aligned.assign(quality=aligned["quality"].copy(data=flags))
 
 
@@ -173,7 +187,7 @@ def _darkest(model: xr.Dataset) -> np.float32:
 
 def _maps(model: xr.Dataset, stokes: np.ndarray) -> list[np.ndarray]:
     (s0, s1, s2), polarized, significance = _total(model, stokes)
-    divisor = np.maximum(s0.clip(_darkest(model)), polarized)
+    divisor = np.maximum(np.abs(s0).clip(_darkest(model)), polarized)
     aolp = np.arctan2(s2, s1) * np.float32(90 / np.pi)
     aolp += np.float32(180) * (aolp < 0)
     aolp[aolp >= 180] = 0  # a tiny negative angle rounds up to 180
@@ -185,7 +199,7 @@ def _flag(model: xr.Dataset, stokes: np.ndarray, flags: np.ndarray) -> list[np.n
     found = {
         quality.NO_DATA: np.isnan(s0),
         quality.TOO_DARK: s0 < _darkest(model),
-        quality.DOLP_CLIPPED: polarized > s0.clip(_darkest(model)) * (1 + _ROUNDING),
+        quality.DOLP_CLIPPED: polarized > np.abs(s0).clip(_darkest(model)) * (1 + _ROUNDING),
         quality.AOLP_UNDEFINED: significance < LEAST_SIGNIFICANCE,
     }
     for bit, where in found.items():

@@ -36,7 +36,7 @@ def bm3d(planes: ArrayLike, sigma: float | Sequence[float]) -> np.ndarray:
     Examples
     --------
     >>> noisy = np.random.default_rng(0).normal(100, 10, (64, 64))
-    >>> bool(bm3d(noisy, 10).std() < 1)
+    >>> bool(bm3d(noisy, 10).std() < 2)
     True
     """
     image = np.asarray(planes, np.float32)

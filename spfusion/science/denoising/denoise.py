@@ -50,7 +50,7 @@ def denoise(
 def _stokes(
     registered: xr.Dataset, solver: np.ndarray, noise: Noise, settings: DenoiseSettings
 ) -> Array:
-    frames = registered["polarized"].astype(np.float32, copy=False)
+    frames = registered["polarized"]
     engine = TWO_SCALES if settings.target == "stokes" else BUILT_IN
     if settings.engine == "reference":
         load_package()

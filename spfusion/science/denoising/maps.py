@@ -52,5 +52,5 @@ def _maps(stokes: np.ndarray) -> np.ndarray:
     """Give DoLP and AoLP as grey images in [0, 1]. AoLP wraps at 90 degrees, as in the paper."""
     s0, s1, s2 = np.moveaxis(stokes, -3, 0)
     polarized = np.hypot(s1, s2)
-    dolp = polarized / np.maximum(s0, polarized).clip(1e-30)
+    dolp = polarized / np.maximum(np.abs(s0), polarized).clip(1e-30)
     return np.stack([dolp, np.arctan2(s2, s1) / (2 * np.pi) + 0.5], axis=-3)

@@ -110,7 +110,9 @@ def _measure(
     if shared:
         # S0 has the fine noise that the others lack, though never more than at low frequencies.
         total = _spectrum(planes[:, flat, 0] / sigmas).clip(polarized, polarized[:, :1, :1])
-    return Noise(intensity, np.sqrt(variance), np.stack([total, polarized, polarized], axis=1))
+    # The curve came from medians, and from blocks less their means. The spectrum has the rest.
+    spectrum, whole = np.stack([total, polarized, polarized], axis=1), polarized.mean()
+    return Noise(intensity, np.sqrt(variance * whole), spectrum / whole)
 
 
 def _energy(spectra: np.ndarray) -> np.ndarray:
@@ -134,13 +136,16 @@ def _witness(planes: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, bool]:
 
     turn = np.arctan2(planes[:, :, 2, :1, :1], planes[:, :, 1, :1, :1])
     across = planes[:, :, 2] * np.cos(turn) - planes[:, :, 1] * np.sin(turn)
-    unexplained = list(np.moveaxis(planes[:, :, 3:], 2, 0))
-    if len(unexplained) == 1 and level(across) < _MOST_HIDDEN * level(unexplained[0]):
-        spectra = unexplained[0][:, flat]
-        lowest = (spectra[..., 0, 1] ** 2 + spectra[..., 1, 0] ** 2) / 2
-        if np.mean(lowest / _energy(spectra).clip(1e-300)) > _MOST_UNSHARED:
-            return across, True
-    return min([across, *unexplained], key=level), False
+    if planes.shape[2] == 3:
+        return across, False
+    blocks = np.arange(planes.shape[1])
+    unexplained = planes[:, blocks, 3 + blocks % (planes.shape[2] - 3)]  # each plane in turn
+    spectra = unexplained[:, flat]
+    lowest = (spectra[..., 0, 1] ** 2 + spectra[..., 1, 0] ** 2) / 2
+    narrow = np.mean(lowest / _energy(spectra).clip(1e-300)) > _MOST_UNSHARED
+    if narrow and level(across) < _MOST_HIDDEN * level(unexplained):
+        return across, True
+    return min(across, unexplained, key=level), False
 
 
 def _variance_curve(

@@ -46,8 +46,12 @@ def _denoise(plane: np.ndarray, variances: np.ndarray) -> np.ndarray:
     noise = np.sqrt(variances[0, 0]) / scale
     if np.ptp(variances):
         noise = _power_spectrum(variances, plane.shape) / scale**2
+    package = load_package()
+    profile = package.BM3DProfile()
+    # Its own choice for white noise. Left to choose for coloured noise, it fails on NumPy 2.4.
+    profile.lambda_thr3d, profile.mu2 = 3.0, 0.4
     with _ONE_AT_A_TIME:
-        return load_package().bm3d(plane / scale, noise) * scale
+        return package.bm3d(plane / scale, noise, profile) * scale
 
 
 def _power_spectrum(variances: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

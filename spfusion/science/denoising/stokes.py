@@ -32,7 +32,7 @@ class StokesDenoiser:
             planes[1:] /= interpolate(planes[0], mean, sigma)
             planes[0] = interpolate(planes[0], mean, stabilised, extend=True)
 
-        colours = dct_matrix(len(bands)).astype(np.float32)
+        colours = dct_matrix(len(bands))
         channels = _mix_bands(colours, bands).reshape(-1, *frames.shape[2:])
         channels = self.engine(channels, np.concatenate(self.noise.spectrum), rows)
         bands = _mix_bands(colours.T, channels.reshape(len(bands), 3, *channels.shape[1:]))
