@@ -39,7 +39,7 @@ def denoise(
     if "polarized" not in registered:
         return _flag_black(registered)
     solver, noise = polarimetry.stokes_solver(registered, polarization), estimate_noise(registered)
-    if settings.engine == "none":
+    if settings.engine == "none" or not noise.sigma.all():
         aligned = polarimetry.solve_stokes(registered, polarization)
     else:
         aligned = polarimetry.with_stokes(registered, _stokes(registered, solver, noise, settings))

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
+from spfusion.science.denoising.blocks import sample_blocks
 from spfusion.science.denoising.engine import Engine
-from spfusion.science.denoising.noise import sample_blocks
 from spfusion.science.denoising.transforms import PATCH, dct_matrix
 from spfusion.science.polarimetry import mix
 
@@ -31,7 +31,7 @@ class MapDenoiser:
 
         The lowest hold the scene, and resampling empties the highest.
         """
-        maps = _maps(mix(solver, sample_blocks(registered["polarized"], registered["quality"])))
+        maps = _maps(mix(solver, sample_blocks(registered)))
         middle = dct_matrix(PATCH)[2:4]
         sigma = np.zeros((len(maps), 2))
         if maps.size:

@@ -10,18 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from spfusion.science import quality
+from spfusion.science.denoising.blocks import sample_blocks
 from spfusion.science.denoising.transforms import PATCH, dct_matrix
 from spfusion.science.polarimetry import analyser_basis, mix
 
-_BLOCKS_A_SIDE = 80
 #: Intensity bins, as quantiles of the blocks. Dark pixels have the noisiest DoLP.
 _BIN_EDGES = np.array([0, 0.01, 0.03, 0.08, 0.16, 0.28, 0.42, 0.56, 0.7, 0.82, 0.92, 0.98, 1])
 _LEAST_BLOCKS = 24
 _FLAT_SHARE = 1 / 3
-#: The intensities at which noise is tabulated, over the brightest block's: half-stops and black.
-_LEVELS = np.append(0, 2 ** (np.arange(-22, 1) / 2))
-#: Noise-free data is given this much noise, over the brightest block, to stay within float32.
+#: The intensities at which noise is tabulated, over the brightest block's: black, then 16 stops.
+_LEVELS = np.append(0, np.geomspace(2**-16, 1, 31))
+#: Noise-free data is given this much noise, over its intensity, to stay within float32.
 _LEAST_SIGMA = 1e-5
 #: A bin with more variance than this many times the trend of all bins holds glitter or motion.
 _MOST_OVER_TREND = 1.5
@@ -51,19 +50,18 @@ class Noise:
 
 
 def estimate_noise(registered: xr.Dataset) -> Noise:
-    """Measure the noise of ``polarized`` on a fixed sample of its blocks."""
-    blocks = sample_blocks(registered["polarized"], registered["quality"]).astype(float)
-    counts, means = count_sizes(registered)[:, None], blocks.mean(axis=(2, 3, 4))
-    tops = np.maximum(means.max(axis=1, initial=1e-12, keepdims=True), counts)
-    intensity, least = tops * _LEVELS, (_LEAST_SIGMA * tops) ** 2
-    if blocks.size:
+    """Measure the noise of ``polarized``. With no light in the sample, it is rounding alone."""
+    blocks, counts = sample_blocks(registered), count_sizes(registered)[:, None]
+    means = blocks.mean(axis=(2, 3, 4))
+    tops = np.maximum(np.abs(means).max(axis=1, initial=0, keepdims=True), counts)
+    intensity = np.where(tops > 0, tops, tops.max() or 1) * _LEVELS
+    if means.any():
         dct = dct_matrix(PATCH)
-        planes = dct @ mix(analyser_basis(registered), blocks) @ dct.T
-        noise = _measure(planes, means, intensity, least)
+        noise = _measure(dct @ mix(analyser_basis(registered), blocks) @ dct.T, means, intensity)
     else:
-        noise = Noise(intensity, np.sqrt(least), np.ones((len(tops), 3, PATCH, PATCH)))
+        noise = Noise(intensity, 0 * intensity, np.ones((len(tops), 3, PATCH, PATCH)))
     # A dark 8-bit area can be perfectly flat, and is still wrong by its rounding.
-    rounding = counts / np.sqrt(12 * noise.coarse_gain) * np.ones_like(intensity)
+    rounding = counts / np.sqrt(12 * noise.coarse_gain)
     return Noise(intensity, np.maximum(noise.sigma, rounding), noise.spectrum)
 
 
@@ -74,33 +72,12 @@ def count_sizes(registered: xr.Dataset) -> np.ndarray:
     return np.zeros(registered.sizes["band"])
 
 
-def sample_blocks(images: xr.DataArray, flags: xr.DataArray) -> np.ndarray:
-    """Load the unflagged 8x8 blocks of a grid over (band, plane, y, x) `images`.
-
-    The result is (band, block, plane, 8, 8). The grid depends on the images' size alone.
-    """
-    grid = {name: _block_pixels(images.sizes[name]) for name in ("y", "x")}
-    sample = xr.Dataset({"images": images.variable, "flags": flags.variable}).isel(grid).compute()
-    pixels = np.where(sample["flags"].values & quality.UNFIT, np.nan, sample["images"].values)
-    rows, columns = (len(index) // PATCH for index in grid.values())
-    blocks = pixels.reshape(*images.shape[:2], rows, PATCH, columns, PATCH)
-    blocks = blocks.transpose(0, 2, 4, 1, 3, 5)
-    return blocks[:, np.isfinite(blocks).all(axis=(0, 3, 4, 5))]
-
-
-def _block_pixels(length: int) -> np.ndarray:
-    # An odd stride meets every phase of a mosaic or of JPEG's blocks.
-    stride = max(5, -(-length // _BLOCKS_A_SIDE) | 1)
-    return (np.arange(0, length - PATCH + 1, stride)[:, None] + np.arange(PATCH)).ravel()
-
-
-def _measure(
-    planes: np.ndarray, means: np.ndarray, intensity: np.ndarray, least: np.ndarray
-) -> Noise:
+def _measure(planes: np.ndarray, means: np.ndarray, intensity: np.ndarray) -> Noise:
     """Measure (band, block, plane, 8, 8) spectra in the analyser's basis."""
     texture = _energy(planes[:, :, 0]).sum(axis=0)
     witness, shared = _witness(planes, _flattest(texture))
     curves = zip(intensity, means, _energy(witness), strict=True)
+    least = (_LEAST_SIGMA * np.maximum(intensity, intensity[:, -1:] / 100)) ** 2
     variance = np.maximum([_variance_curve(*curve, texture) for curve in curves], least)
 
     expected = np.array([np.interp(*band) for band in zip(means, intensity, variance, strict=True)])
@@ -182,4 +159,8 @@ def _spectrum(blocks: np.ndarray) -> np.ndarray:
     # A block's mean holds the scene and differences in gain, so its noise is extrapolated.
     beside = np.sqrt(spectrum[:, 0, 1] * spectrum[:, 1, 0])
     spectrum[:, 0, 0] = beside * (beside / spectrum[:, 1, 1]).clip(1, 2)
+    # Few blocks give a ragged spectrum, and interpolation's is a product of one for each axis.
+    rows, columns = spectrum.mean(axis=2, keepdims=True), spectrum.mean(axis=1, keepdims=True)
+    smooth = rows * columns / rows.mean(axis=1, keepdims=True)
+    spectrum += (smooth - spectrum) * _LEAST_BLOCKS / (_LEAST_BLOCKS + typical.shape[1])
     return spectrum

@@ -110,6 +110,24 @@ def test_flags_tell_dark_and_unpolarized_from_polarized(engine):
     assert not polarized.any()
 
 
+@pytest.mark.parametrize("spoil", ["saturated elsewhere", "scattered gaps", "thin", "sun", "units"])
+def test_awkward_captures_are_still_denoised(spoil):
+    frames = add_noise(photograph(picture(side=96), 0.2), 500)
+    match spoil:
+        case "scattered gaps":
+            frames[:, ::6, ::6] = np.nan
+        case "thin":
+            frames = frames[:, :6]
+        case "sun":
+            frames[:, :20, :20] *= 3000
+        case "units":
+            frames *= 1e-12
+    scene = registered(frames)
+    scene["quality"] |= quality.SATURATED * (spoil == "saturated elsewhere")
+    before, after = (as_complex(aligned) for aligned in (solve_stokes(scene), denoised(scene)))
+    assert np.nanstd(after) < np.nanstd(before) / 3
+
+
 def test_darkness_does_not_speckle():
     s0 = np.repeat([0, 0.8], 64) * np.ones((96, 1))
     dolp = polarization_maps(denoised(registered(add_noise(photograph(s0), 1000))))["dolp"]
