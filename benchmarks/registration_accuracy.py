@@ -15,7 +15,7 @@ import cv2
 import dask
 import numpy as np
 from measure import print_table
-from registration_peers import by_ecc, by_sift, by_spfusion, matrices
+from registration_peers import by_ecc, by_nearby_ecc, by_sift, by_spfusion, matrices
 from scipy.ndimage import map_coordinates
 
 import spfusion
@@ -140,8 +140,6 @@ def chained(method, frames):
 
 def stokes_residual(frames, angles, found):
     """Give the RMS misfit to Malus's law, all methods resampled alike over one window."""
-    if found is None:
-        return "fails"
     views = np.empty((len(frames), *np.subtract(frames[0].shape, 32)), np.float32)
     for frame, matrix, view in zip(frames, found, views, strict=True):
         resample(frame, matrix, (16, 16), view)
@@ -149,16 +147,28 @@ def stokes_residual(frames, angles, found):
 
 
 def wan():
+    """Give residuals, and how far the two turbidities' matrices differ: they share one drift."""
+    scenes = [spfusion.open_capture(data(f"wan/Scene1_{water}")) for water in ("LT", "HT")]
+    scenes = [spfusion.calibrate(scene) for scene in scenes]
+    series = [255 * scene["polarized"].values.mean(axis=0) for scene in scenes]
+    peers = {
+        "ECC": by_nearby_ecc,
+        "Band-passed ECC": partial(by_nearby_ecc, band_pass=True),
+        "Gradient ECC": by_ecc,
+        "SIFT": by_sift,
+    }
+    estimates = {"spfusion": [matrices(spfusion.register(scene)) for scene in scenes]}
+    estimates |= {
+        name: [chained(peer, frames) for frames in series] for name, peer in peers.items()
+    }
     rows = []
-    for name in ("Scene1_LT", "Scene1_HT"):
-        scene = spfusion.calibrate(spfusion.open_capture(data(f"wan/{name}")))
-        frames = 255 * scene["polarized"].values.mean(axis=0)
-        estimates = [
-            [np.eye(3)] * len(frames),
-            matrices(spfusion.register(scene)),
-            *(chained(m, frames) for m in (partial(by_ecc, gradient=False), by_ecc, by_sift)),
-        ]
-        rows.append([name, *(stokes_residual(frames, scene["angle"], e) for e in estimates)])
+    for name, found in estimates.items():
+        if None in found:
+            rows.append([name, *["fails"] * 3])
+            continue
+        residuals = map(stokes_residual, series, [scene["angle"] for scene in scenes], found)
+        apart = [distances(*pair, series[0].shape[1:]) for pair in zip(*found, strict=True)]
+        rows.append([name, *residuals, f"{np.concatenate(apart).mean():.2f}"])
     return rows
 
 
@@ -193,7 +203,7 @@ ERRORS = ["Frames", "Method", "Median", "95th percentile", "Largest", "Failed pa
 TABLES = {
     warps: ERRORS,
     truth: ERRORS,
-    wan: ["Scene", "Unregistered", "spfusion", "ECC", "Gradient ECC", "SIFT"],
+    wan: ["Method", "Residual, low turbidity", "Residual, high turbidity", "Disagreement, px"],
     wind: ["Sway, px", "Falsely polarized", "After flagging", "Still pixels flagged"],
 }
 

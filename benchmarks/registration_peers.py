@@ -28,9 +28,9 @@ def by_sift(reference, moving):
     return by_spfusion(reference, moving, "features")
 
 
-def by_ecc(reference, moving, gradient=True):
-    """Maximise OpenCV's ECC down a pyramid, from the shift that phase correlation finds."""
-    pyramids = [_pyramid(image, gradient) for image in (reference, moving)]
+def by_ecc(reference, moving):
+    """Maximise OpenCV's ECC of gradients down a pyramid, from a phase correlation's shift."""
+    pyramids = [_pyramid(image) for image in (reference, moving)]
     levels = list(zip(*pyramids, strict=True))
     (first, _), (second, _) = levels[0]
     matrix = np.eye(3, dtype=np.float32)
@@ -47,12 +47,21 @@ def by_ecc(reference, moving, gradient=True):
     return matrix.astype(float)
 
 
-def _pyramid(image, gradient):
+def by_nearby_ecc(reference, moving, band_pass=False):
+    """Maximise ECC over affine matrices from the identity, for frames that nearly coincide."""
+    frames = reference, moving
+    if band_pass:
+        frames = [cv2.GaussianBlur(x, (0, 0), 1) - cv2.GaussianBlur(x, (0, 0), 8) for x in frames]
+    start = np.eye(2, 3, dtype=np.float32)
+    found = cv2.findTransformECC(*frames, start, cv2.MOTION_AFFINE, ECC_STOP, None, 5)[1]
+    return np.vstack([found, [0, 0, 1]])
+
+
+def _pyramid(image):
     """Give each level and its mask, coarsest first."""
     levels = [image]
     while min(levels[0].shape) > 160:
         levels.insert(0, cv2.pyrDown(levels[0]))
-    if gradient:
-        levels = [np.hypot(cv2.Sobel(x, -1, 1, 0), cv2.Sobel(x, -1, 0, 1)) for x in levels]
+    levels = [np.hypot(cv2.Sobel(x, -1, 1, 0), cv2.Sobel(x, -1, 0, 1)) for x in levels]
     masks = [cv2.erode(np.isfinite(x).view(np.uint8), np.ones((5, 5))) for x in levels]
     return list(zip(map(np.nan_to_num, levels), masks, strict=True))

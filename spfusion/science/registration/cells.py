@@ -15,32 +15,38 @@ _TILE = 64
 _TILES_PER_SIDE = 9
 #: What the band-pass filter and the gradient need around a tile.
 _MARGIN = 5
+#: A cell with less than this share of the mean energy counts as flat.
+_FAINTEST = 3e-3
 
 
 class Cells(NamedTuple):
-    """Each cell's correlation, and the slope and curvature of its size against a shift."""
+    """Each cell's correlation, and the slope and curvature of its size against a shift.
+
+    `place` is where the cell's edges are centred, in the frame's pixels.
+    """
 
     correlation: np.ndarray
     slope: np.ndarray
     curvature: np.ndarray
+    place: np.ndarray
 
 
 class Sheet:
-    """The tiles of one level of the reference frame, and the `centres` of their cells."""
+    """The tiles of one level of the reference frame, in cells with sides of `cell`."""
 
     def __init__(self, reference: Pyramid, level: int, cell: int) -> None:
         self.level, self.cell = level, cell
         self.corners, self.shape = _choose_tiles(reference, level)
         self.tiles = self._cut(reference.levels[level], np.eye(3))
-        rows, columns = (np.arange(n // cell) * cell + (cell - 1) / 2 for n in self.shape)
-        in_tile = np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
-        self.centres = project(to_frame(level), (self.corners[:, None] + in_tile).reshape(-1, 2))
 
     def compare(self, moving: Pyramid, matrix: np.ndarray) -> Cells:
         """Compare with `moving` at `matrix`. A cell that is half empty has a correlation of 0."""
         tiles = self._cut(*moving.seen_from(self.level, matrix))
         sums = _sum_cells(self.tiles, tiles, self.cell, _faintest(self.tiles), _faintest(tiles))
-        return Cells(sums[:, 0], sums[:, 1:3], sums[:, [[3, 4], [4, 5]]])
+        sums[..., 6:] += self.corners[:, None, None] - _MARGIN
+        sums = sums.reshape(-1, 8)
+        place = project(to_frame(self.level), sums[:, 6:])
+        return Cells(sums[:, 0], sums[:, 1:3], sums[:, [[3, 4], [4, 5]]], place)
 
     def _cut(self, image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         """Sample every tile with its margin, and keep the band between noise and shading."""
@@ -52,8 +58,8 @@ class Sheet:
 
 
 def _faintest(tiles: np.ndarray) -> float:
-    """Give the energy per pixel below which a cell is flat, and what varies in it is rounding."""
-    return 1e-5 * float(np.nan_to_num(np.square(tiles[:, ::3, ::3])).mean())
+    """Give the energy per pixel below which a cell is flat, or holds only the ringing of an edge."""
+    return _FAINTEST * float(np.nan_to_num(np.square(tiles[:, ::3, ::3])).mean())
 
 
 def _choose_tiles(reference: Pyramid, level: int) -> tuple[np.ndarray, tuple[int, int]]:
@@ -75,16 +81,16 @@ def _choose_tiles(reference: Pyramid, level: int) -> tuple[np.ndarray, tuple[int
 def _sum_cells(
     first: np.ndarray, second: np.ndarray, cell: int, first_floor: float, second_floor: float
 ) -> np.ndarray:
-    """Give per cell r, its slope along x and y, and its curvature along xx, xy and yy.
+    """Give per cell r, its slope along x and y, its curvature along xx, xy and yy, and its place.
 
     The two frames are treated alike, so noise in either does not pull the result.
     """
     rows, columns = (first.shape[1] - 2 * _MARGIN) // cell, (first.shape[2] - 2 * _MARGIN) // cell
-    out = np.empty((len(first), rows, columns, 6))
+    out = np.empty((len(first), rows, columns, 8))
     for tile, row, column in np.ndindex(out.shape[:3]):
         aa, bb = first_floor * cell**2, second_floor * cell**2
         ab = cross_x = cross_y = aax = aay = bbx = bby = 0.0
-        axx = axy = ayy = bxx = bxy = byy = missing = 0.0
+        axx = axy = ayy = bxx = bxy = byy = mean_x = mean_y = missing = 0.0
         for y in range(_MARGIN + row * cell, _MARGIN + (row + 1) * cell):
             for x in range(_MARGIN + column * cell, _MARGIN + (column + 1) * cell):
                 a, ax, ay = _value_and_gradient(first, tile, y, x)
@@ -97,16 +103,20 @@ def _sum_cells(
                 aax, aay, bbx, bby = aax + a * ax, aay + a * ay, bbx + b * bx, bby + b * by
                 axx, axy, ayy = axx + ax * ax, axy + ax * ay, ayy + ay * ay
                 bxx, bxy, byy = bxx + bx * bx, bxy + bx * by, byy + by * by
+                energy = ax * ax + ay * ay
+                mean_x, mean_y = mean_x + x * energy, mean_y + y * energy
         norm = np.sqrt(aa * bb)
         r = ab / norm
         sums = out[tile, row, column]
         sums[1] = np.sign(r) * (cross_x / norm + r * (aax / aa - bbx / bb)) / 2
         sums[2] = np.sign(r) * (cross_y / norm + r * (aay / aa - bby / bb)) / 2
-        sums[3] = abs(r) * (axx / aa + bxx / bb) / 2
-        sums[4] = abs(r) * (axy / aa + bxy / bb) / 2
-        sums[5] = abs(r) * (ayy / aa + byy / bb) / 2
-        sums[0] = r if norm > 0 and missing < cell**2 / 2 else 0
-    return out.reshape(-1, 6)
+        # What a change of gain can mimic, such as the tail of an edge, says nothing of a shift.
+        sums[3] = abs(r) * ((axx - aax * aax / aa) / aa + (bxx - bbx * bbx / bb) / bb) / 2
+        sums[4] = abs(r) * ((axy - aax * aay / aa) / aa + (bxy - bbx * bby / bb) / bb) / 2
+        sums[5] = abs(r) * ((ayy - aay * aay / aa) / aa + (byy - bby * bby / bb) / bb) / 2
+        sums[6], sums[7] = mean_x / (axx + ayy), mean_y / (axx + ayy)
+        sums[0] = r if axx + ayy > 0 and norm > 0 and missing < cell**2 / 2 else 0
+    return out
 
 
 @kernel(inline="always")

@@ -15,7 +15,9 @@ from spfusion.science.strips import survey_strips
 #: A ragged border is cut off if that keeps this share of the frame's data.
 _LEAST_KEPT = 0.85
 #: Black padding is at most this deep, in pixels and as a share of the frame's shorter side.
-_DEEPEST_PADDING, _DEEPEST_SHARE = 32, 1 / 24
+_DEEPEST_PADDING, _DEEPEST_SHARE = 48, 1 / 16
+#: It lines this share of an edge, and keeps its depth over this many pixels.
+_PADDED_SHARE, _STRETCH = 0.4, 16
 #: Rounding in a matrix must not cost a row of pixels.
 _SLACK = 1e-6
 
@@ -69,10 +71,11 @@ def _padding(edge: np.ndarray) -> int:
     Shadow has zeros too, but they do not end in unbroken light along a stretch of the edge.
     """
     black, deepest = edge == 0, len(edge) // 2
-    depths = black.argmin(axis=0)
-    depths[black[deepest:].any(axis=0) | (black.sum(axis=0) > depths + 2)] = 0
-    stretch = min(_DEEPEST_PADDING // 2, len(depths))
-    return int(np.lib.stride_tricks.sliding_window_view(depths, stretch).min(axis=1).max())
+    depths = (black * np.arange(1, len(edge) + 1)[:, None]).max(axis=0)
+    depths[(depths > deepest) | (black.sum(axis=0) < depths / 2)] = 0
+    if len(depths) < _STRETCH or np.mean(depths > 0) < _PADDED_SHARE:
+        return 0
+    return int(np.lib.stride_tricks.sliding_window_view(depths, _STRETCH).min(axis=1).max())
 
 
 def _footprint(strips: list[np.ndarray], paddings: list[int], shape: tuple[int, int]) -> Footprint:

@@ -10,6 +10,8 @@ from spfusion.science.registration.search import Correlator
 
 #: Detail is clear at this multiple of what the frame's noise would leave on a level.
 _OVER_NOISE = 4.0
+#: How much less noise the finest level may show than it holds.
+_SMOOTHED = 2.5
 #: Detail below this share of the frame's contrast is only the curvature of its shading.
 _SHADING = 0.01
 #: A frame with fewer pixels must also be this distinct from shifted copies of itself.
@@ -30,9 +32,7 @@ def grade_detail(frame: Pyramid) -> Detail:
     """Grade a frame by whether its finest detail outlasts averaging, as noise does not."""
     if min(frame.box.width, frame.box.height) < SMALLEST_SIDE:
         return Detail.NONE
-    # Demosaicking and compression smooth the noise of the finest level, so it is left out.
-    first = max(frame.level_within(400_000), int(len(frame.levels) > 3))
-    levels = frame.levels[first:-1][:4]
+    levels = frame.levels[frame.level_within(400_000) : -1][:5]
     differences = [_differences(level) for level in levels]
     if not differences[0].size:
         return Detail.NONE
@@ -41,8 +41,10 @@ def grade_detail(frame: Pyramid) -> Detail:
     sharp = strengths > _SHADING * values.std() + 1e-6 * abs(values.mean())
     if not sharp.any():
         return Detail.NONE
-    noise = 1.48 * np.median(np.abs(differences[0][::3])) / 2.0 ** np.arange(len(levels))
-    clear = (sharp & (strengths > _OVER_NOISE * noise)).any()
+    # Demosaicking and compression smooth the noise of the finest level, so the next is asked too.
+    finest, *coarser = (1.48 * np.median(np.abs(d[::5])) for d in differences[:2] if d.size)
+    noise = min([_SMOOTHED * finest, *(2 * grain for grain in coarser)])
+    clear = (sharp & (strengths > _OVER_NOISE * noise / 2.0 ** np.arange(len(levels)))).any()
     return Detail.CLEAR if clear and _is_distinct(frame) else Detail.FAINT
 
 

@@ -61,10 +61,13 @@ def similarity(
 
 
 def is_plausible(matrix: np.ndarray, points: np.ndarray) -> bool:
-    """Tell whether a camera could do this: no mirror, no turn of 45 degrees, mild perspective."""
+    """Tell whether a rig could do this: no mirror, a turn below 35 degrees, mild perspective."""
     (a, b, _), (c, d, _), depth = matrix
     tilt = np.abs(points @ depth[:2] / depth[2]).max()
-    return bool(abs(c) < a and abs(b) < d and tilt < 0.25 and 1 / 16 < magnification(matrix) < 16)
+    return bool(
+        max(abs(c) - 0.7 * a, abs(b) - 0.7 * d, tilt - 0.25) < 0
+        and 1 / 16 < magnification(matrix) < 16
+    )
 
 
 def magnification(matrix: np.ndarray) -> float:

@@ -67,4 +67,4 @@ def _match(
         return None
     if method == "features":
         return match_features(reference[0], moving[0])
-    return match_phase(reference[0], moving[0], detail is Detail.CLEAR, one_band)
+    return match_phase(reference[0], moving[0], alike=one_band and detail is Detail.CLEAR)

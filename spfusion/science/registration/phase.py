@@ -17,34 +17,45 @@ _SCALES = 1.08 ** np.arange(-3, 4)
 #: Correlation times significance. Frames of two scenes reach about 1.
 _PROOF = 2.0
 #: With less correlation, only a part of the frames agrees.
-_LEAST, _LEAST_IN_ONE_BAND = 0.15, 0.25
+_LEAST, _LEAST_IF_ALIKE = 0.15, 0.25
 #: A match with this correlation ends the search.
 _DECISIVE = 0.45
-#: A movement below this many pixels is left alone, whether or not it can be measured.
-_NEGLIGIBLE = 0.03
+#: A movement below this many pixels, or this many of its standard errors, is none.
+_NEGLIGIBLE, _STANDARD_ERRORS = 0.03, 5
 
 
-def match_phase(reference: Pyramid, moving: Pyramid, clear: bool, one_band: bool) -> Link | None:
+def match_phase(reference: Pyramid, moving: Pyramid, alike: bool) -> Link | None:
     """Locate `moving` from `reference`, or give None if no transform makes their edges agree.
 
-    Only frames whose detail is `clear` of their noise are scanned for turns and scales. If they
-    are also of `one_band`, more of their edges must agree.
+    More of their edges must agree if they are `alike`: clear views in one band.
     """
-    least = _LEAST_IN_ONE_BAND if clear and one_band else _LEAST
     placer, checker = (Correlator(reference, moving, n) for n in (_PLACE_PIXELS, _CHECK_PIXELS))
-    best, highest = None, 0.0
-    for guesses in _guesses(reference, moving, clear):
-        fit = refine(reference, moving, placer.rank(guesses)[0], placer.level)
-        checks = [judge.agreement(fit.matrix) for judge in (placer, checker)] if fit else []
-        correlation = max((r for r, over_chance in checks if r * over_chance > _PROOF), default=0)
-        if correlation > max(least, 1.2 * highest):
-            best, highest = fit, correlation
+    fit = refine(reference, moving, _search(reference, moving, placer), range(placer.level, -1, -1))
+    if fit is None:
+        return None
+    least = _LEAST_IF_ALIKE if alike else _LEAST
+    checks = (judge.agreement(fit.matrix) for judge in (placer, checker))
+    if not any(r > least and r * significance > _PROOF for r, significance in checks):
+        return None
+    return Link(fit.matrix, bool(fit.movement < max(_NEGLIGIBLE, _STANDARD_ERRORS * fit.error)))
+
+
+def _search(reference: Pyramid, moving: Pyramid, placer: Correlator) -> np.ndarray:
+    """Give the best matrix on the `placer`'s thumbnail. An unlikely one must be clearly better."""
+    best, highest = np.eye(3), -np.inf
+    for guesses in _guesses(reference, moving):
+        placed = placer.place(placer.rank(guesses)[0])
+        fit = refine(reference, moving, placed, [placer.level])
+        matrix = fit.matrix if fit else placed
+        correlation = placer.agreement(matrix).correlation
+        if correlation > 1.2 * highest:
+            best, highest = matrix, correlation
         if highest > _DECISIVE:
             break
-    return best and Link(best.matrix, bool(best.movement < max(_NEGLIGIBLE, 5 * best.error)))
+    return best
 
 
-def _guesses(reference: Pyramid, moving: Pyramid, scan: bool) -> Iterator[list[np.ndarray]]:
+def _guesses(reference: Pyramid, moving: Pyramid) -> Iterator[list[np.ndarray]]:
     """Give the likely placements, and then the best of a scan over turns and scales."""
     here, there = (np.array(frame.levels[0].shape[::-1]) for frame in (reference, moving))
     centred = similarity(shift=(there - here) / 2)
@@ -52,10 +63,9 @@ def _guesses(reference: Pyramid, moving: Pyramid, scan: bool) -> Iterator[list[n
     zooms = [1.0, *{zoom for zoom in (there / here).round(2) if abs(zoom - 1) > 0.04}]
     likely = _about(here / 2, [centred], zooms, [0])
     yield [np.eye(3), *likely]
-    if scan:
-        scanner = Correlator(reference, moving, _SCAN_PIXELS)
-        promising = scanner.rank(_about(here / 2, likely, _SCALES, _TURNS))[:3]
-        yield _about(here / 2, promising, [1 / 1.027, 1, 1.027], [-1.4, 0, 1.4])
+    scanner = Correlator(reference, moving, _SCAN_PIXELS)
+    promising = scanner.rank(_about(here / 2, likely, _SCALES, _TURNS))[:3]
+    yield _about(here / 2, promising, [1 / 1.027, 1, 1.027], [-1.4, 0, 1.4])
 
 
 def _about(

@@ -5,15 +5,17 @@ matrix that is most likely under that model maximises the sum over cells of -log
 is the cell's correlation. Cells that disagree, such as glints and moved leaves, weigh little.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from spfusion.science.registration.cells import Cells, Sheet
 from spfusion.science.registration.geometry import is_plausible, project, similarity
+from spfusion.science.registration.models import keep_evident
 from spfusion.science.registration.pyramid import Pyramid
 
-_MOST_STEPS = 20
+_MOST_STEPS = 40
 #: A step below this many of its pixels ends a coarse level, and the finest one.
 _NEAR, _SETTLED = 0.04, 0.004
 #: Levels with fewer pixels use the small cells.
@@ -22,18 +24,10 @@ _COARSE_PIXELS = 30_000
 _CHANCE = {8: 0.35, 16: 0.14}
 #: Added to 1 - r², so that a few very clean cells do not decide the fit.
 _FLOOR = 0.2
-#: A cell's weight halves at this multiple of the median misfit.
-_OUTLYING = 6.0
-#: A kind of movement must explain this many times the variance that chance does.
-_PENALTY = 8.0
-
-#: Shift, similarity, affine and perspective, as subspaces of a homography's eight parameters.
-_MODELS = (
-    np.eye(8)[:, [2, 5]],
-    np.eye(8)[:, [2, 5, 0, 3]] + np.eye(8)[:, [2, 5, 4, 1]] * [0, 0, 1, -1],
-    np.eye(8)[:, :6],
-    np.eye(8),
-)
+#: A cell's weight halves at this multiple of the median misfit, but not within these pixels.
+_OUTLYING, _HARMLESS = 6.0, 0.15
+#: With a smaller standard error, in pixels, a finer level is always preferred.
+_PRECISE = 0.03
 
 
 class Fit(NamedTuple):
@@ -52,12 +46,14 @@ class _Step(NamedTuple):
     scatter: np.ndarray
 
 
-def refine(reference: Pyramid, moving: Pyramid, matrix: np.ndarray, level: int) -> Fit | None:
-    """Descend from `level` for as long as finer levels hold more detail than noise."""
+def refine(
+    reference: Pyramid, moving: Pyramid, matrix: np.ndarray, levels: Iterable[int]
+) -> Fit | None:
+    """Descend `levels` for as long as finer ones hold more detail than noise."""
     best = None
-    for finer in range(level, -1, -1):
-        fit = _Level(reference, moving, finer).settle(matrix)
-        if best and (fit is None or fit.error > 1.5 * best.error):
+    for level in levels:
+        fit = _Level(reference, moving, level).settle(matrix)
+        if best and (fit is None or fit.error > max(1.1 * best.error, _PRECISE)):
             break
         if fit:
             best, matrix = fit, fit.matrix
@@ -71,16 +67,9 @@ class _Level:
         self.moving = moving
         cell = 16 if reference.levels[level].size > _COARSE_PIXELS else 8
         self.sheet, self.chance = Sheet(reference, level, cell), _CHANCE[cell]
-        height, width = reference.levels[0].shape
-        self.radius = max(height, width) / 2
-        self.from_unit = similarity(self.radius, shift=(width / 2, height / 2))
-        self.points = project(np.linalg.inv(self.from_unit), self.sheet.centres)
-        # Lenses distort most near the edge, and what overlaps there changes with every shift.
-        inset = np.minimum(self.sheet.centres, (width, height) - self.sheet.centres) / (
-            width,
-            height,
-        )
-        self.taper = np.minimum(4 * inset, 1).prod(axis=1)
+        self.half = np.array(reference.levels[0].shape[::-1]) / 2
+        self.radius = self.half.max()
+        self.from_unit = similarity(self.radius, shift=self.half)
         self.pixels_per_unit = self.radius / 2**level
         self.tolerance = (_NEAR if level else _SETTLED) / self.pixels_per_unit
 
@@ -115,8 +104,11 @@ class _Level:
         if used.sum() < 3:
             return None
         cells = Cells(*(values[used] for values in cells))
-        weight = _weigh(cells, self.chance) * self.taper[used]
-        jacobian = _jacobian(_unit_matrix(parameters), self.points[used]) * self.pixels_per_unit
+        # Lenses distort most near the border, and what overlaps there changes with every shift.
+        taper = np.clip(2 - 2 * abs(cells.place / self.half - 1), 0.01, 1).prod(axis=1)
+        weight = _weigh(cells, self.chance) * taper
+        points = (cells.place - self.half) / self.radius
+        jacobian = _jacobian(_unit_matrix(parameters), points) * self.pixels_per_unit
         scores = np.einsum("ni,nij->nj", weight[:, None] * cells.slope, jacobian)
         curved = (weight[:, None, None] * cells.curvature) @ jacobian
         information = _total(jacobian, curved)
@@ -126,7 +118,8 @@ class _Level:
         # A direction that rests on one cell shows no scatter, so that of its noise is added.
         noise = weight * (1 / abs(cells.correlation) - abs(cells.correlation)) * self.chance / 4
         scatter = scores.T @ scores + _total(jacobian, noise[:, None, None] * curved)
-        return _Step(_simplest(wanted, information, scatter), information, scatter)
+        kept = keep_evident(wanted, information, scatter, 1 / self.pixels_per_unit)
+        return _Step(kept, information, scatter)
 
     def _matrix(self, parameters: np.ndarray) -> np.ndarray:
         matrix = self.from_unit @ _unit_matrix(parameters) @ np.linalg.inv(self.from_unit)
@@ -148,7 +141,7 @@ def _weigh(cells: Cells, chance: float) -> np.ndarray:
     sharpness = np.trace(cells.curvature, axis1=1, axis2=2) + 1e-6
     misfit = weight * (cells.slope**2).sum(axis=1) / sharpness
     typical = np.quantile(misfit, 0.5, weights=weight * sharpness, method="inverted_cdf")
-    return weight / (1 + misfit / (_OUTLYING * typical + 1e-9))
+    return weight / (1 + misfit / (_OUTLYING * typical + weight * sharpness * _HARMLESS**2))
 
 
 def _jacobian(unit: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -159,14 +152,3 @@ def _jacobian(unit: np.ndarray, points: np.ndarray) -> np.ndarray:
     jacobian[:, 0, :3] = jacobian[:, 1, 3:6] = spread
     jacobian[:, :, 6:] = -project(unit, points)[:, :, None] * spread[:, None, :2]
     return np.linalg.inv(unit[:2, :2]) @ jacobian
-
-
-def _simplest(wanted: np.ndarray, information: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """Keep of each richer model's gain over the last only what chance does not explain."""
-    fits = [m @ np.linalg.solve(m.T @ information @ m, m.T @ information @ wanted) for m in _MODELS]
-    # The shift is judged along each of its own axes: a straight edge fixes only one of them.
-    axes = _MODELS[0] @ np.linalg.eigh(_MODELS[0].T @ information @ _MODELS[0])[1]
-    gains = np.vstack([(axes * (fits[0] @ axes)).T, np.diff(fits, axis=0)])
-    explained, expected = (((gains @ m) * gains).sum(axis=1) for m in (information, scatter))
-    doubt = _PENALTY * expected / (explained**2 + 1e-60)
-    return (1 - np.minimum(doubt, 1) ** 4) @ gains

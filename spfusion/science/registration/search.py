@@ -36,23 +36,24 @@ class Correlator:
         self.spectrum = self._spectrum(self.thumbnail)
 
     def rank(self, guesses: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Shift each guessed matrix to its peak, and give them with the highest peak first."""
-        return [matrix for _, matrix in sorted(map(self._peak, guesses), key=lambda p: -p[0])]
+        """Order guessed matrices by the correlation that a shift can give them, best first."""
+        return sorted(guesses, key=lambda guess: -self._surface(guess).max())
 
-    def agreement(self, matrix: np.ndarray) -> Agreement:
-        """Compare the correlation at `matrix` with that at other shifts."""
-        surface = self._surface(matrix)
-        correlation = float(surface[tuple(self.reach)])
-        return Agreement(correlation, correlation / max(1.25 * np.abs(surface).mean(), 1e-6))
-
-    def _peak(self, guess: np.ndarray) -> tuple[float, np.ndarray]:
+    def place(self, guess: np.ndarray) -> np.ndarray:
+        """Shift a guessed matrix to its peak."""
         surface = self._surface(guess)
         # Along a straight edge, or on a repeating pattern, the smallest of the good shifts wins.
         highest = surface.max()
         slack = min(3 / self.thumbnail.size**0.5 + 0.02, abs(highest) / 3)
         shifts = np.argwhere(surface >= highest - slack) - self.reach
         shift = shifts[(shifts**2).sum(axis=1).argmin()]
-        return highest, guess @ similarity(shift=shift[::-1] * 2**self.level)
+        return guess @ similarity(shift=shift[::-1] * 2**self.level)
+
+    def agreement(self, matrix: np.ndarray) -> Agreement:
+        """Compare the correlation at `matrix` with that at other shifts."""
+        surface = self._surface(matrix)
+        correlation = float(surface[tuple(self.reach)])
+        return Agreement(correlation, correlation / max(1.25 * np.abs(surface).mean(), 1e-6))
 
     def _surface(self, matrix: np.ndarray) -> np.ndarray:
         """Give the correlation at every shift within reach, with no shift in the middle."""
