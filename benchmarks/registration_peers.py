@@ -5,7 +5,9 @@ import numpy as np
 import xarray as xr
 
 import spfusion
-from spfusion.settings.register import RegisterSettings
+from spfusion.science.registration.features import match_features
+from spfusion.science.registration.geometry import Box
+from spfusion.science.registration.pyramid import Pyramid
 
 ECC_STOP = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-5
 
@@ -15,17 +17,18 @@ def matrices(registered):
     return list({f["file"]: np.array(f["matrix"]) for f in registered.attrs["frames"]}.values())
 
 
-def by_spfusion(reference, moving, method="phase"):
+def by_spfusion(reference, moving):
     frames = ("spectral_band", "y", "x"), np.stack([reference, moving])
     scene = spfusion.calibrate(xr.Dataset({"spectral": frames}, {"spectral_band": [550, 700]}))
     try:
-        return matrices(spfusion.register(scene, RegisterSettings(method=method)))[1]
+        return matrices(spfusion.register(scene))[1]
     except spfusion.SpfusionError:
         return None
 
 
 def by_sift(reference, moving):
-    return by_spfusion(reference, moving, "features")
+    link = match_features(*(Pyramid(x, Box(0, 0, *x.shape[::-1])) for x in (reference, moving)))
+    return link and link.matrix
 
 
 def by_ecc(reference, moving):

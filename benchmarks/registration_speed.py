@@ -1,6 +1,7 @@
 """Time registration of eight simulated 2448x2048 frames against SIFT and ECC, on one thread.
 
 Times are CPU-seconds with kernels loaded. spfusion's include its checks and the crop's survey.
+The peers match each frame with the first, so SIFT finds that frame's points every time.
 """
 
 import time
@@ -9,11 +10,10 @@ import cv2
 import dask
 from measure import print_table
 from registration_accuracy import distances
-from registration_peers import by_ecc, matrices
+from registration_peers import by_ecc, by_sift, matrices
 
 import spfusion
 from spfusion.science.registration.motion import flag_moved
-from spfusion.settings.register import RegisterSettings
 
 
 def timed(work, *arguments):
@@ -28,12 +28,12 @@ def main():
     first, *others = *calibrated["polarized"].values[0], *calibrated["spectral"].values
 
     registered, ours = timed(spfusion.register, calibrated)
-    by_features, sift = timed(spfusion.register, calibrated, RegisterSettings(method="features"))
+    by_features, sift = timed(lambda: [by_sift(first, frame) for frame in others])
     found, ecc = timed(lambda: [by_ecc(first, frame) for frame in others])
     rows = []
     for name, seconds, estimates in [
         ("spfusion", ours, matrices(registered)[1:]),
-        ("SIFT and RANSAC", sift, matrices(by_features)[1:]),
+        ("SIFT and RANSAC", sift, by_features),
         ("Gradient ECC", ecc, found),
     ]:
         pairs = zip(estimates, truth["matrix"].values[1:], strict=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 from uuid import UUID
 
 import httpx
@@ -36,7 +37,7 @@ def serve_definitions(paths: Sequence[Path], say: Callable[[str], None]) -> None
         # A run uses every core, so runs take turns. Prefect's own concurrency limit would cancel
         # runs started by hand, and stay taken after a crash.
         runner = Runner(limit=1, query_seconds=1, prefetch_seconds=0, pause_on_shutdown=False)
-        ids = [runner.add_deployment(deployment) for deployment in deployments]
+        ids = [cast(UUID, runner.add_deployment(deployment)) for deployment in deployments]
         say(f"Prefect is at {api.removesuffix('/api')}\nexport PREFECT_API_URL={api}")
         for deployment in deployments:
             when = "on its schedule" if deployment.schedules else "on request only: it has no cron"
@@ -98,5 +99,5 @@ async def drop_backlog(deployments: list[UUID]) -> None:
         first = {run.deployment_id: run for run in reversed(ticks)}
         for run in ticks:
             if run is not first[run.deployment_id]:
-                state = Cancelled(message="An earlier run that has yet to start will do this work.")
-                await client.set_flow_run_state(run.id, state)
+                message = "An earlier run that has yet to start will do this work."
+                await client.set_flow_run_state(run.id, Cancelled(message=message))

@@ -98,13 +98,11 @@ class _Tasks(Watcher):
             get_run_logger().info(_describe(outcome))
 
     def _task(self, name: str, job: Job, perform: Callable[[], Path], **options: Any) -> Any:
-        step = task(
-            lambda: perform(),
-            name=name,
-            task_run_name=lambda: f"{job.scene}: {name}",
-            cache_policy=NO_CACHE,
-            persist_result=False,
-        )
+        # Prefect reads a name as a template, and a scene's id holds no braces.
+        @task(name=name, task_run_name=f"{job.scene}: {name}", cache_policy=NO_CACHE)
+        def step() -> Path:
+            return perform()
+
         self.last[job.work] = step(wait_for=[self.last.get(job.work)], **options)
         return self.last[job.work]
 

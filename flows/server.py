@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
+from typing import Any
 
 import uvicorn
 from prefect import get_client, settings
@@ -28,7 +29,7 @@ def prefect_server() -> Iterator[str]:
         return
     with _listen(settings.get_current_settings().server.api.port) as listener:
         address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
-        changes = {
+        changes: dict[Any, str] = {
             settings.PREFECT_API_URL: f"{address}/api",
             settings.PREFECT_UI_URL: address,
             settings.PREFECT_SERVER_UI_API_URL: "/api",

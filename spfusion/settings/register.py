@@ -11,4 +11,4 @@ class RegisterSettings(Section):
     enabled: bool = True
     """Align the frames. Turn it off for frames that are known to be aligned."""
     method: Literal["phase", "features"] = "phase"
-    """Sign-blind phase correlation, or the paper's feature points."""
+    """Sign-blind correlation, or the paper's feature points for every pair that they can match."""

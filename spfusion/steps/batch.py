@@ -5,10 +5,13 @@ import logging
 import threading
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from spfusion.errors import one_line
 from spfusion.settings import Settings
@@ -41,11 +44,27 @@ def process_batch(
     with open_workers(definition) as workers, ThreadPoolExecutor(workers.side_by_side) as pool:
         batch = _Batch(settings, priors, ledger, workers, watcher, force)
         try:
-            futures = [pool.submit(copy_context().run, batch.process, each) for each in captures]
+            futures = [
+                pool.submit(copy_context().run, batch.process, capture, turn)
+                for capture, turn in zip(captures, _turns(len(captures)), strict=True)
+            ]
             return [future.result() for future in futures]
         finally:
             batch.stopping.set()
             pool.shutdown(cancel_futures=True)
+
+
+class _Turn(NamedTuple):
+    """Captures ask for their ids in order, so that a clash ends the same way in every run."""
+
+    begun: threading.Event
+    over: threading.Event
+
+
+def _turns(count: int) -> list[_Turn]:
+    events = [threading.Event() for _ in range(count + 1)]
+    events[0].set()
+    return [_Turn(*pair) for pair in pairwise(events)]
 
 
 @dataclass(frozen=True)
@@ -58,10 +77,10 @@ class _Batch:
     force: bool
     stopping: threading.Event = field(default_factory=threading.Event)
 
-    def process(self, capture: Capture) -> Outcome:
+    def process(self, capture: Capture, turn: _Turn) -> Outcome:
         inputs = self.ledger.inputs(capture)
         try:
-            outcome = self._with_retries(capture)
+            outcome = self._with_retries(capture, turn)
         except CancelledError:
             raise
         except Exception as error:
@@ -73,21 +92,26 @@ class _Batch:
         self.watcher.finished(capture, outcome)
         return outcome
 
-    def _with_retries(self, capture: Capture) -> Outcome:
+    def _with_retries(self, capture: Capture, turn: _Turn) -> Outcome:
         for seconds in _RETRY_SECONDS:
             try:
-                return self._attempt(capture)
+                return self._attempt(capture, turn)
             except OSError as error:
                 if error.errno in _NOT_PASSING:
                     raise
                 self.stopping.wait(seconds)
-        return self._attempt(capture)
+        return self._attempt(capture, turn)
 
-    def _attempt(self, capture: Capture) -> Outcome:
+    def _attempt(self, capture: Capture, turn: _Turn) -> Outcome:
         started, ledger = time.perf_counter(), self.ledger
-        origin, fingerprints = ledger.identify(capture)
-        find = partial(ledger.find, origin, fingerprints, fresh=True)
-        with claim(ledger.catalog, capture.name, origin, find) as (scene, work):
+        with ExitStack() as stack:
+            try:
+                origin, fingerprints = ledger.identify(capture)
+                find = partial(ledger.find, origin, fingerprints, fresh=True)
+                turn.begun.wait()
+                scene, work = stack.enter_context(claim(ledger.catalog, capture.name, origin, find))
+            finally:
+                turn.over.set()
             if not self.force and ledger.is_current(scene, fingerprints):
                 return ledger.up_to_date(scene, origin)
             root = ledger.catalog.root

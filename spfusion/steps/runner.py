@@ -72,7 +72,8 @@ def _with_shared_basis(
     process: Callable[[Definition, list[Capture]], list[Outcome]],
 ) -> list[Outcome]:
     """Take captures one at a time until one gives the catalog its basis, then use that."""
-    shared, outcomes = catalog.root / "basis.json", []
+    shared = catalog.root / "basis.json"
+    outcomes: list[Outcome] = []
     while captures and not shared.exists():
         (outcome,) = process(definition, captures[:1])
         if outcome.state in (State.DONE, State.UP_TO_DATE):

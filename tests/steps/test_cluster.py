@@ -137,8 +137,8 @@ def spy(gather, results):
 def test_the_strips_of_one_capture_are_spread_over_the_workers(client, local, tmp_path):
     definition = define(local / "in" / "tall", tmp_path, {}, scheduler=client.scheduler.address)
     kinds = tasks_by_worker(client, definition)
-    assert "_save" in kinds["plain"]
-    assert "_save" in kinds["gpu"]
+    assert "save" in kinds["plain"]
+    assert "save" in kinds["gpu"]
 
 
 def arm(pattern, hosting, step, sign):

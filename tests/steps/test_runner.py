@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 
 import cv2
 import numpy as np
@@ -114,6 +115,21 @@ def test_captures_of_one_name_run_separately_both_survive(tmp_path):
     assert_finished(tmp_path / "out", [first, second])
     again = states(define(days[::-1], tmp_path / "out"))
     assert again == {first: "up to date", second: "up to date"}
+
+
+def test_in_one_run_the_first_capture_gets_the_plain_name_however_slow_it_is(tmp_path):
+    first, _ = (write_capture(tmp_path / "in" / f"day{day}" / "plot", day) for day in (1, 2))
+    os.truncate(first / "band_532nm.tif", 100_000_000)  # padding, which takes time to hash
+    run(define(tmp_path / "in", tmp_path / "out"))
+    assert item_of(tmp_path / "out" / "plot")["properties"]["spfusion:folder"] == str(first)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names must be Unicode elsewhere")
+def test_a_name_that_is_not_utf8_does_not_stop_the_others(tmp_path):
+    write_capture(tmp_path / "in" / os.fsdecode(b"caf\xe9"), 0)
+    write_capture(tmp_path / "in" / "plot", 1)
+    assert states(define(tmp_path / "in", tmp_path / "out"))["plot"] == "done"
+    assert "plot" in (tmp_path / "out" / "index.html").read_text("utf-8")
 
 
 def test_a_moved_capture_keeps_its_scene_and_is_followed(lab, tmp_path):

@@ -25,4 +25,4 @@ def patches_at(pair: np.ndarray, points: np.ndarray) -> np.ndarray:
     offsets = np.arange(PATCH) - PATCH // 2
     rows = np.clip(offsets[:, None] + points[0], 0, pair.shape[1] - 1)
     columns = np.clip(points[1, :, None] + offsets, 0, pair.shape[2] - 1)
-    return np.stack([plane[rows[:, :, None], columns] for plane in pair])
+    return pair[:, rows[:, :, None], columns]

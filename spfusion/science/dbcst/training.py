@@ -90,11 +90,12 @@ class Trainer:
         return total_loss(self.network(pairs, attention), pairs).mean()
 
     def _step_loss(self, crop: np.ndarray, attention: Tensor, rng: np.random.Generator) -> Tensor:
-        # Steps must be kept under any attention, or the network keeps them only in test charts.
+        # The attention is a real frame's, a plain one's, or near either. If it told the levels
+        # from the crops, the network would learn to keep steps only where it is tested.
         levels = draw_levels(crop, rng)
         if rng.random() < _PLAIN_FRAMES:
             attention = self._attend(draw_plain_patches(levels, rng)[None])
-        stray = rng.normal(0, _ATTENTION_SPREAD, attention.shape)
+        stray = rng.normal(0, _ATTENTION_SPREAD * max(rng.uniform(-1, 1), 0), attention.shape)
         attention = (attention + attention.new_tensor(stray)).clamp(-1, 1)
         grid = torch.as_tensor(levels, device=self.device)
         fused = self.network(grid.flatten(0, 1), attention)

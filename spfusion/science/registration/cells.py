@@ -58,7 +58,7 @@ class Sheet:
 
 
 def _faintest(tiles: np.ndarray) -> float:
-    """Give the energy per pixel below which a cell is flat, or holds only the ringing of an edge."""
+    """Give the energy per pixel below which a cell holds no more than ringing or rounding."""
     return _FAINTEST * float(np.nan_to_num(np.square(tiles[:, ::3, ::3])).mean())
 
 

@@ -38,7 +38,7 @@ def locate_frames(
         if not any(frame in group for group in groups):
             groups.append(_follow(frame, links))
     clear = {frame for frame in exposures if surveys[frame].detail is Detail.CLEAR}
-    _refuse_strays([group for group in groups if clear & group.keys()], method)
+    _refuse_strays([group for group in groups if clear & group.keys()])
 
     placed = {frame: link for group in groups for frame, link in group.items()}
     moving = {frame.stack for frame, link in placed.items() if not link.in_place}
@@ -63,17 +63,15 @@ def _link_frames(
     return links, surveys
 
 
-def _refuse_strays(groups: Sequence[Group], method: str) -> None:
+def _refuse_strays(groups: Sequence[Group]) -> None:
     """Name the frames outside the largest of `groups`, all of which have clear detail."""
     if len(groups) < 2:
         return
     largest = max(groups, key=len)
     strays = ", ".join(frame.file for group in groups if group is not largest for frame in group)
-    other_method = "register.method=phase, or " if method == "features" else ""
     raise SpfusionError(
         f"{strays} cannot be aligned with {next(iter(largest)).file}: too little detail matches. "
-        f"If they do show one scene, set {other_method}register.enabled=false to take them as "
-        "they are"
+        "If they do show one scene, set register.enabled=false to take them as they are"
     )
 
 

@@ -12,7 +12,7 @@ from spfusion.science.registration.exposures import Exposure, whole
 from spfusion.science.registration.features import match_features
 from spfusion.science.registration.geometry import Link
 from spfusion.science.registration.malus import Thumbnail
-from spfusion.science.registration.phase import match_phase
+from spfusion.science.registration.phase import edges_agree, match_phase
 from spfusion.science.registration.pyramid import Pyramid, to_frame
 
 Pair = tuple[Exposure, Exposure]
@@ -65,6 +65,8 @@ def _match(
     detail = min(reference[1].detail, moving[1].detail)
     if detail is Detail.NONE:
         return None
-    if method == "features":
-        return match_features(reference[0], moving[0])
-    return match_phase(reference[0], moving[0], alike=one_band and detail is Detail.CLEAR)
+    frames, alike = (reference[0], moving[0]), one_band and detail is Detail.CLEAR
+    link = match_features(*frames) if method == "features" else None
+    if link and edges_agree(*frames, link.matrix, alike):
+        return link
+    return match_phase(*frames, alike)

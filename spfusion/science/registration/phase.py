@@ -25,19 +25,20 @@ _NEGLIGIBLE, _STANDARD_ERRORS = 0.03, 5
 
 
 def match_phase(reference: Pyramid, moving: Pyramid, alike: bool) -> Link | None:
-    """Locate `moving` from `reference`, or give None if no transform makes their edges agree.
-
-    More of their edges must agree if they are `alike`: clear views in one band.
-    """
-    placer, checker = (Correlator(reference, moving, n) for n in (_PLACE_PIXELS, _CHECK_PIXELS))
+    """Locate `moving` from `reference`, or give None if no transform makes `edges_agree`."""
+    placer = Correlator(reference, moving, _PLACE_PIXELS)
     fit = refine(reference, moving, _search(reference, moving, placer), range(placer.level, -1, -1))
-    if fit is None:
-        return None
-    least = _LEAST_IF_ALIKE if alike else _LEAST
-    checks = (judge.agreement(fit.matrix) for judge in (placer, checker))
-    if not any(r > least and r * significance > _PROOF for r, significance in checks):
+    if fit is None or not edges_agree(reference, moving, fit.matrix, alike):
         return None
     return Link(fit.matrix, bool(fit.movement < max(_NEGLIGIBLE, _STANDARD_ERRORS * fit.error)))
+
+
+def edges_agree(reference: Pyramid, moving: Pyramid, matrix: np.ndarray, alike: bool) -> bool:
+    """Check a match on two thumbnails. More must agree between `alike` frames, of one band."""
+    least = _LEAST_IF_ALIKE if alike else _LEAST
+    sizes = _PLACE_PIXELS, _CHECK_PIXELS
+    checks = (Correlator(reference, moving, pixels).agreement(matrix) for pixels in sizes)
+    return any(r > least and r * significance > _PROOF for r, significance in checks)
 
 
 def _search(reference: Pyramid, moving: Pyramid, placer: Correlator) -> np.ndarray:

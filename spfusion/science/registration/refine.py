@@ -15,7 +15,7 @@ from spfusion.science.registration.geometry import is_plausible, project, simila
 from spfusion.science.registration.models import keep_evident
 from spfusion.science.registration.pyramid import Pyramid
 
-_MOST_STEPS = 40
+_USUAL_STEPS, _MOST_STEPS = 6, 24
 #: A step below this many of its pixels ends a coarse level, and the finest one.
 _NEAR, _SETTLED = 0.04, 0.004
 #: Levels with fewer pixels use the small cells.
@@ -78,11 +78,11 @@ class _Level:
         unit = np.linalg.inv(self.from_unit) @ matrix @ self.from_unit
         parameters = (unit / unit[2, 2] - np.eye(3)).ravel()[:8]
         velocity = pull = np.zeros(8)
-        for _ in range(_MOST_STEPS):
+        for count in range(1, _MOST_STEPS + 1):
             step = self._step(parameters)
             if step is None or not is_plausible(_unit_matrix(step.parameters), np.eye(2)):
                 return None
-            fit = self._fit(step)
+            fit = self._fit(step, slowness=max(count / _USUAL_STEPS, 1))
             pull, last = step.parameters - parameters, pull
             if np.linalg.norm(pull) < self.tolerance:
                 break
@@ -92,11 +92,12 @@ class _Level:
             parameters = parameters + velocity
         return fit
 
-    def _fit(self, step: _Step) -> Fit:
+    def _fit(self, step: _Step, slowness: float) -> Fit:
+        """Sum up a step. A fit that settles slowly is held less firmly than its cells claim."""
         strength = (step.information[2, 2] + step.information[5, 5]) / self.radius**2
         movement = np.sqrt(step.parameters @ step.information @ step.parameters / strength)
         error = np.sqrt(step.scatter[2, 2] + step.scatter[5, 5]) / strength / self.radius
-        return Fit(self._matrix(step.parameters), movement, error)
+        return Fit(self._matrix(step.parameters), movement, error * slowness)
 
     def _step(self, parameters: np.ndarray) -> _Step | None:
         cells = self.sheet.compare(self.moving, self._matrix(parameters))

@@ -24,16 +24,21 @@ _BAND_GAIN = 0.015
 _DOLP_GAIN = 0.15
 _AOLP = math.radians(5)
 _SPLICE = 0.5
+#: The background stands for everything else, also what no labelled scene shows. Patches that hold
+#: nothing but it are varied up to this many times as widely.
+_OPENNESS = 6
 
 
 class Patches:
     """Batches from compressed tiles, whose `targets` count classes from 1 and are 0 if unlabelled.
 
+    `background` is the target that stands for everything else, or 0 if none does.
     It draws from torch's global generator.
     """
 
-    def __init__(self, features: Tensor, targets: Tensor, inputs: Inputs) -> None:
-        self._features, self._targets, self._inputs = features, targets, inputs
+    def __init__(self, features: Tensor, targets: Tensor, inputs: Inputs, background: int) -> None:
+        self._background = background
+        self.features, self.targets, self._inputs = features, targets, inputs
         cores = functional.pad(core(targets), [MARGIN] * 4).flatten()
         self._by_class = [(cores == target).nonzero()[:, 0] for target in cores.unique() if target]
         self._hard = max(self._by_class, key=len)
@@ -46,7 +51,7 @@ class Patches:
         pools = [self._by_class[turn % len(self._by_class)] for turn in turns]
         centres = torch.cat([*(_some(pool, 1) for pool in pools), _some(self._hard, _BY_MISTAKE)])
         features, targets = self._cut(centres)
-        return _splice(self._relight(features), targets)
+        return _splice(self._relight(features, targets), targets)
 
     def focus(self, errors: Tensor) -> None:
         """From now on, draw more where `errors`, over the tiles' cores, are worst."""
@@ -61,7 +66,7 @@ class Patches:
     def _cut(self, centres: Tensor) -> tuple[Tensor, Tensor]:
         """Cut patches near pixels, each turned, zoomed and perhaps mirrored."""
         count = len(centres)
-        tile, row, column = torch.unravel_index(centres, self._targets.shape)
+        tile, row, column = torch.unravel_index(centres, self.targets.shape)
         turn = torch.polar((_ZOOM * torch.randn(count)).exp(), math.tau * torch.rand(count))
         mirror = torch.randint(2, (count, 1, 1)) * 2 - 1
         shift = torch.randint(-_PATCH // 4, _PATCH // 4, (2, count, 1, 1))
@@ -70,13 +75,15 @@ class Patches:
         offsets = offsets * turn[:, None, None]
         rows = (row[:, None, None] + offsets.imag).round().long().clamp(0, SIDE - 1)
         columns = (column[:, None, None] + offsets.real).round().long().clamp(0, SIDE - 1)
-        features = self._features[tile[:, None, None], :, rows, columns].permute(0, 3, 1, 2)
-        return features, self._targets[tile[:, None, None], rows, columns].long()
+        features = self.features[tile[:, None, None], :, rows, columns].permute(0, 3, 1, 2)
+        return features, self.targets[tile[:, None, None], rows, columns].long()
 
-    def _relight(self, features: Tensor) -> Tensor:
+    def _relight(self, features: Tensor, targets: Tensor) -> Tensor:
         count, bright = len(features), self._inputs.brightnesses
-        features[:, :bright] += _EXPOSURE * torch.randn(count, 1, 1, 1)
-        features[:, :bright] += _BAND_GAIN * torch.randn(count, bright, 1, 1)
+        plain = ((targets == self._background) | (targets == 0)).flatten(1).all(1)
+        spread = (1 + plain * (_OPENNESS - 1) * torch.rand(count))[:, None, None, None]
+        features[:, :bright] += spread * _EXPOSURE * torch.randn(count, 1, 1, 1)
+        features[:, :bright] += spread * _BAND_GAIN * torch.randn(count, bright, 1, 1)
         if self._inputs.polarized:
             q, u, dolp = features[:, bright:].unbind(1)
             gain = (_DOLP_GAIN * torch.randn(count, 1, 1)).exp()

@@ -26,10 +26,12 @@ def train(
     tiles: Tiles,
     inputs: Inputs,
     codes: Sequence[int],
+    background: int | None = None,
     watch: Callable[[range], Iterable[int]] = iter,
 ) -> dict[str, np.ndarray]:
     """Give the numbers of a network that tells the classes `codes` apart.
 
+    `background` is the code, if any, that stands for everything else.
     The same tiles give the same network. More labels get more steps, which pass through `watch`.
     """
     ranks = np.zeros(256, np.uint8)
@@ -44,7 +46,8 @@ def train(
             torch.manual_seed(0)
             network = Network(inputs.count, inputs.brightnesses, len(codes))
             features = _normalise(network, tiles.planes)
-            _descend(network, features, targets, inputs, steps, watch)
+            patches = Patches(features, targets, inputs, int(ranks[background or 0]))
+            _descend(network, patches, steps, watch)
     finally:
         torch.set_num_threads(threads)
     return {name: value.contiguous().numpy() for name, value in network.state_dict().items()}
@@ -71,19 +74,16 @@ def _sparse(planes: np.ndarray) -> np.ndarray:
 
 def _descend(
     network: Network,
-    features: Tensor,
-    targets: Tensor,
-    inputs: Inputs,
+    patches: Patches,
     steps: int,
     watch: Callable[[range], Iterable[int]],
 ) -> None:
-    patches = Patches(features, targets, inputs)
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _LEARNING_RATE, steps, pct_start=0.15)
     reviews = {int(share * steps) for share in _REVIEWS}
     for step in watch(range(steps)):
         if step in reviews:
-            patches.focus(_errors(network, features, targets))
+            patches.focus(_errors(network, patches.features, patches.targets))
         batch, wanted = patches.draw()
         optimiser.zero_grad()
         _loss(network(batch), wanted).backward()

@@ -179,3 +179,10 @@ def test_feature_points_find_a_turn():
     found = matrices(register(scene_of(spectral=[view(), view(true)]), FEATURES))[1]
     # SIFT places points to a few tenths of a pixel.
     assert errors(found, true).max() < 0.5
+    assert (found != matrices(register(scene_of(spectral=[view(), view(true)])))[1]).any()
+
+
+def test_feature_points_give_way_where_contrast_reverses():
+    true = shift(3.2, -1.4)
+    found = matrices(register(scene_of(spectral=[view(), 1 - view(true)]), FEATURES))[1]
+    assert errors(found, true).max() < TOLERANCE

@@ -26,7 +26,8 @@ def registered(folder):
 def test_lapray_loses_its_borders_and_shows_no_movement(real_data, name):
     scene = flag_moved(registered(real_data / "lapray" / name))
     flags = scene["quality"].values
-    assert flags.size > 0.92 * 1024 * 768
+    # Borders of up to 15 pixels, shifts of 10 and the kernel's reach cost under a tenth.
+    assert flags.size > 0.9 * 1024 * 768
     assert not (flags & quality.NO_DATA).any()
     assert np.mean(flags & quality.MOVED > 0) < 0.002
     # Green is the one channel of the sRGB image that is not black in shadow.
