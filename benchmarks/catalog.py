@@ -1,4 +1,4 @@
-"""What a large catalog costs: ``catalog.py [SCENES]``, by default with 1,000.
+"""What a large catalog costs: ``python -m benchmarks.catalog [SCENES]``, by default 1,000.
 
 It times a run over that many up-to-date captures and the rebuilding of the root files, beside a
 run over one capture of eight 2448x2048 frames. To be ready in seconds, it processes one small
@@ -12,8 +12,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measure import SPFUSION, measure, print_table
-
+from benchmarks.measure import SPFUSION, measure, print_table
 from spfusion.settings.definition import Definition
 from spfusion.steps.index import update_index
 from spfusion.steps.ledger import Ledger

@@ -1,6 +1,6 @@
 """Accuracy of the denoiser against the `bm3d` package and the paper's route.
 
-    SPFUSION_REAL_DATA=... python benchmarks/denoising_accuracy.py [CACHE_FOLDER]
+    SPFUSION_REAL_DATA=... python -m benchmarks.denoising_accuracy [CACHE_FOLDER]
 
 The package takes about ten CPU-minutes; its results are kept in CACHE_FOLDER.
 """

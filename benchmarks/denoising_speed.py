@@ -1,6 +1,6 @@
 """Time `spfusion.bm3d` against its peers on three 2448x1024 planes at sigma 25.
 
-    [VAPOURSYNTH_PYTHON=...] python benchmarks/denoising_speed.py
+    [VAPOURSYNTH_PYTHON=...] python -m benchmarks.denoising_speed
 
 The variable names a Python 3.12 with numpy, vapoursynth==76 and vapoursynth-bm3dcpu.
 The planes are tiled with scikit-image's camera, moon and brick. PSNR is that of the first tile of
@@ -16,10 +16,10 @@ from pathlib import Path
 
 import bm3d as package
 import numpy as np
-from denoising_accuracy import add_noise, by_spfusion, psnr
 from skimage import data
 
 import spfusion
+from benchmarks.denoising_accuracy import add_noise, by_spfusion, psnr
 
 SIGMA = 25 / 255
 TILE = np.s_[..., :512, :512]

@@ -13,7 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
-from measure import SPFUSION, measure, print_table
+
+from benchmarks.measure import SPFUSION, measure, print_table
 
 
 def time_deployment(folder):

@@ -1,6 +1,6 @@
 """The learned segmenter on MUCAD (Hupel and Stütz, 2022), from SPFUSION_REAL_DATA/mucad.
 
-``python benchmarks/mucad.py`` learns on the training captures and scores the others.
+``python -m benchmarks.mucad`` learns on the training captures and scores the others.
 ``--cross-validate`` uses the training captures alone, and is what settings are chosen by.
 ``--timing`` times learning, and applying the model to a 2448x2048 scene.
 

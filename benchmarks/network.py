@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from benchmarks.baseline import run_network
-from benchmarks.network_scores import SIZES, cpi, print_table
+from benchmarks.measure import print_table
+from benchmarks.network_scores import SIZES, cpi
 from spfusion.science.dbcst.network import DBCST
 from spfusion.science.dbcst.weights import Architecture, Weights
 from spfusion.storage.weights import read_weights

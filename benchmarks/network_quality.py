@@ -6,8 +6,9 @@ It prints the shipped weights' scores by scene, their steps, and the curve of qu
 import numpy as np
 
 from benchmarks import network_scores as scores
+from benchmarks.measure import print_table
 from benchmarks.network_scenes import kept, trained, unseen_frames
-from benchmarks.network_scores import closed, cpi, loss_of, print_table
+from benchmarks.network_scores import closed, cpi, loss_of
 from spfusion.storage.weights import read_weights
 
 CURVE_EPOCHS = 3
@@ -48,6 +49,10 @@ def print_steps():
     }
     rows = [[name, f"{np.min(v):.0%}", f"{np.median(v):.0%}"] for name, v in cases.items()]
     print_table(["Steps", "Least kept", "Median"], rows)
+    frames = unseen_frames("continuous")
+    means, limits = anchors("continuous", frames)
+    held = [scores.limit_of(pair, keep_steps=True) for pair in frames.values()]
+    print(f"Pixels optimised directly that keep steps close {closed(means, held, limits):.0%}.\n")
 
 
 def print_curve():

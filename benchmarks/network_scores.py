@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import torch
 import xarray as xr
+from torch.nn.functional import avg_pool2d
 
 from spfusion.science.cpi import extract_cpi, fit_attention
 from spfusion.science.dbcst.losses import total_loss
@@ -17,6 +18,7 @@ SIZES = (8, 1), (16, 1), (16, 2), (32, 1)
 SIDE = 96
 #: Pixels at a crop's edge lie in few SSIM windows and could cheat, so a margin goes unscored.
 MARGIN = 8
+INNER = np.s_[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
 ITERATIONS = 500
 STEPS = (0.2, 0.8), (0.0, 1.0), (0.0, 0.2), (0.1, 0.3), (0.4, 0.6), (0.7, 0.9), (0.8, 1.0)
 
@@ -45,8 +47,7 @@ def crops(images):
 
 
 def crop_loss(fused, sources):
-    inner = np.s_[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
-    return total_loss(fused[inner], sources[inner]).mean().item()
+    return total_loss(fused[INNER], sources[INNER]).mean().item()
 
 
 def loss_of(image, pair):
@@ -54,15 +55,21 @@ def loss_of(image, pair):
     return crop_loss(crops(image[None]), crops(pair))
 
 
-def limit_of(pair):
-    """Give the loss of pixels that Adam has optimised directly, starting from the plain mean."""
+def limit_of(pair, keep_steps=False):
+    """Give the loss of pixels that Adam has optimised directly, starting from the plain mean.
+
+    An image in [0, 1] that keeps 40% of every step in A and in D has a level from 0.4 (A + D) to
+    0.2 more. With `keep_steps`, the mean of each quarter of a crop is held to that.
+    """
     sources = crops(pair)
+    lowest = 0.4 * sources.sum(1, keepdim=True)
     pixels = sources.mean(1, keepdim=True).requires_grad_()
     optimizer = torch.optim.Adam([pixels], eps=1e-12)
     for iteration in range(ITERATIONS):
         optimizer.param_groups[0]["lr"] = 0.03 * (1 - iteration / ITERATIONS) ** 2
         optimizer.zero_grad()
-        total_loss(pixels, sources).sum().backward()
+        excess = (avg_pool2d((pixels - lowest)[INNER], SIDE // 2) - 0.1).abs() - 0.1
+        (total_loss(pixels, sources).sum() + keep_steps * excess.relu().sum()).backward()
         optimizer.step()
         pixels.data.clamp_(0, 1)
     return crop_loss(pixels, sources)
@@ -91,9 +98,3 @@ def metrics_of(image, pair):
     planes = np.rint(255 * np.stack([*pair, image])).astype(np.uint8)
     rows = fusion_metrics(_dataset(("aolp", "dolp", "cpi"), planes), {"cpi": ("aolp", "dolp")})
     return {(row["metric"], row["source"] or row["image"]): row["value"] for row in rows}
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(row), "|", flush=True)
-    print()

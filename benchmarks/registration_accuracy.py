@@ -1,6 +1,6 @@
 """Measure registration against SIFT and ECC, and the flagging of movement.
 
-    SPFUSION_REAL_DATA=... python benchmarks/registration_accuracy.py [TABLE]...
+    SPFUSION_REAL_DATA=... python -m benchmarks.registration_accuracy [TABLE]...
 
 The tables are warps, truth, wan and wind. All four take about five CPU-minutes.
 """
@@ -14,11 +14,11 @@ from pathlib import Path
 import cv2
 import dask
 import numpy as np
-from measure import print_table
-from registration_peers import by_ecc, by_nearby_ecc, by_sift, by_spfusion, matrices
 from scipy.ndimage import map_coordinates
 
 import spfusion
+from benchmarks.measure import print_table
+from benchmarks.registration_peers import by_ecc, by_nearby_ecc, by_sift, by_spfusion, matrices
 from spfusion.science import quality
 from spfusion.science.registration.geometry import project, similarity
 from spfusion.science.registration.malus import misfit_basis

@@ -8,11 +8,11 @@ import time
 
 import cv2
 import dask
-from measure import print_table
-from registration_accuracy import distances
-from registration_peers import by_ecc, by_sift, matrices
 
 import spfusion
+from benchmarks.measure import print_table
+from benchmarks.registration_accuracy import distances
+from benchmarks.registration_peers import by_ecc, by_sift, matrices
 from spfusion.science.registration.motion import flag_moved
 
 

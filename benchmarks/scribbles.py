@@ -1,6 +1,6 @@
 """How well scribbles on simulated scenes carry over to other simulated scenes.
 
-Run ``python benchmarks/scribbles.py``.
+Run ``python -m benchmarks.scribbles``.
 """
 
 import cv2

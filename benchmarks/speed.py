@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measure import SPFUSION, measure, print_table
+from benchmarks.measure import SPFUSION, measure, print_table
 
 BATCH = 8
 

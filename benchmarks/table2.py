@@ -7,8 +7,9 @@ DBCS-T only if the gap between their means is more than the range of either.
 
 import numpy as np
 
+from benchmarks.measure import print_table
 from benchmarks.network_scenes import trained, unseen_frames
-from benchmarks.network_scores import cpi, loss_of, metrics_of, print_table
+from benchmarks.network_scores import cpi, loss_of, metrics_of
 
 SEEDS = 0, 1, 2
 EPOCHS = 3

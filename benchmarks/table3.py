@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.network_scores import print_table
+from benchmarks.measure import print_table
 from spfusion.science.metrics import table3
 from spfusion.settings import Settings
 from spfusion.steps.evaluation import evaluate

@@ -16,6 +16,7 @@ from spfusion.flows.logs import hide_expected_tracebacks
 from spfusion.errors import SpfusionError, one_line
 from spfusion.settings.definition import Definition
 from spfusion.settings.model import merge
+from spfusion.steps.host import tune_process
 from spfusion.steps.job import Job
 from spfusion.steps.outcome import Outcome, State, summarise
 from spfusion.steps.runner import run
@@ -51,6 +52,7 @@ def process_captures(
         wait: Seconds after which a capture that still lacks frames fails.
         force: Redo captures that are up to date or known to be broken.
     """
+    tune_process()
     hide_expected_tracebacks()
     changes = {
         "captures": captures,

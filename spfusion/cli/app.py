@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from cyclopts import App, Parameter
 
@@ -24,7 +25,7 @@ app = App(
     help="Fuse polarizer frames and narrow bands into an image and a class map.",
     default_parameter=Parameter(negative=()),
 )
-_COMMANDS = demo, run, inspect, status, serve, simulate, train, bands, learn, score
+_COMMANDS: list[Any] = [demo, run, inspect, status, serve, simulate, train, bands, learn, score]
 for _place, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_place)
 

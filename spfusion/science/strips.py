@@ -71,7 +71,7 @@ def remap_strips(
     for index, (leading, dtype) in enumerate(outputs):
         output, before = f"strip-{uuid4().hex}", (0,) * len(leading)
         picks = {(output, *before, n, 0): (getitem, (name, n), index) for n in range(len(strips))}
-        layers = HighLevelGraph.from_collections(output, picks, [Delayed(name, graph)])
+        layers = HighLevelGraph.from_collections(output, picks, [Delayed(name, graph)])  # type: ignore[arg-type, list-item]
         chunks = *((size,) for size in leading), heights, (shape[1],)
         results.append(da.Array(layers, output, chunks, dtype))
     return results if any(map(dask.is_dask_collection, arrays)) else list(dask.compute(*results))

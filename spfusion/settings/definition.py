@@ -17,9 +17,9 @@ class Definition(Section):
     """The folder to write."""
     cron: str | None = None
     """When `spfusion serve` looks for new captures."""
-    settle: float = Field(30, ge=0)
+    settle: float = Field(default=30, ge=0)
     """Seconds for which a capture's files must be unchanged before a scheduled run takes it."""
-    wait: float = Field(3600, ge=0)
+    wait: float = Field(default=3600, ge=0)
     """Seconds after its last change at which a capture that still lacks frames fails."""
     scheduler: str | None = None
     """The address of a Dask scheduler. By default, threads on this machine."""

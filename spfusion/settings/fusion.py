@@ -19,7 +19,7 @@ class FusionSettings(Section):
 class Material(Section):
     """What is known of a material. A spectrum of the same name in `spectral.spectra` counts too."""
 
-    colour: str | None = Field(None, pattern="^#[0-9a-fA-F]{6}$")
+    colour: str | None = Field(default=None, pattern="^#[0-9a-fA-F]{6}$")
     """Its colour on the map, as `"#rrggbb"`."""
     csi: tuple[float, float] | None = None
     """Its range of CSI."""
@@ -34,7 +34,7 @@ class SegmentSettings(Section):
 
     model: UserPath | None = None
     """A file from `spfusion learn`. Without one, pixels are clustered."""
-    classes: int | None = Field(None, ge=1, le=32)
+    classes: int | None = Field(default=None, ge=1, le=32)
     """The number of clusters. By default, as many as the scene shows."""
     materials: dict[str, Material] = Field(default_factory=dict, max_length=200)
     """Materials that give the clusters their names and colours."""

@@ -15,7 +15,7 @@ class NetworkSettings(Section):
     """A file from `spfusion train`. By default, the shipped weights."""
     encoding: Literal["continuous", "linear"] = "continuous"
     """How AoLP enters the network: without a wrap, or as the paper's linear image."""
-    tile: int | None = Field(None, ge=8)
+    tile: int | None = Field(default=None, ge=8)
     """Side of a tile in pixels. By default, what suits the device."""
     device: str = "auto"
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""

@@ -28,7 +28,7 @@ def write_products(job: Job, products: xr.Dataset, aligned: xr.Dataset) -> None:
     """Write everything but the two stores, and drop those if the settings do."""
     started, folder = time.perf_counter(), job.staged
     products = products.assign_attrs(name=job.capture.name)
-    rasters = {
+    rasters: dict[str, Raster] = {
         name: raster
         for name, raster in _rasters(products, aligned)
         if name in job.settings.products

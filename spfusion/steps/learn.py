@@ -73,7 +73,9 @@ def learn(
         tiles.labels[tiles.labels == _UNLABELLED] = code
         pixels[code] += pixels[_UNLABELLED]
     codes = _learnable(labels, tiles, pixels[:_UNLABELLED], legend)
-    tensors = train(tiles, inputs, codes, legend.code(BACKGROUND), lambda steps: watch(steps, "learning"))
+    tensors = train(
+        tiles, inputs, codes, legend.code(BACKGROUND), lambda steps: watch(steps, "learning")
+    )
     model = Model(inputs, [legend.entry(code) for code in codes], tensors, settings.polarization)
     write_model(model_file, model)
     return Learned(

@@ -51,7 +51,9 @@ def process(scene: xr.Dataset, settings: Settings | Mapping[str, Any] | None = N
     aligned = align(scene, settings)
     polarization = fuse_polarization(aligned, settings, priors)
     products = fuse_modalities(aligned, polarization, settings, priors)
-    return products.assign(stokes=aligned["stokes"]) if "stokes" in aligned else products
+    if "stokes" in aligned:
+        products["stokes"] = aligned["stokes"]
+    return products.compute()
 
 
 def align(scene: xr.Dataset, settings: Settings) -> xr.Dataset:
@@ -147,7 +149,7 @@ def fuse_modalities(
 
 
 def _skipped(features: xr.Dataset) -> dict[str, str]:
-    skipped = {}
+    skipped: dict[str, str] = {}
     if "dolp" not in features:
         skipped |= dict.fromkeys(("cpi", "dolp", "aolp"), "no frames through a polarizer")
     if "csi" not in features:

@@ -16,6 +16,7 @@ import xarray as xr
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from spfusion.science.strips import Array
 from spfusion.storage.zarr_store import image_names
 
 _PARKED = "parked-"
@@ -65,7 +66,7 @@ def open_index(path: Path) -> xr.Dataset:
     return xr.Dataset.from_dict(index["rest"]).assign(images)
 
 
-def _lazy(scratch: Path, key: str, chunks: Any, dtype: Any) -> da.Array:
+def _lazy(scratch: Path, key: str, chunks: Any, dtype: Any) -> Array:
     graph = {
         (key, *index): (_load, _block_file(scratch, key, index))
         for index in np.ndindex(*map(len, chunks))

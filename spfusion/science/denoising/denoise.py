@@ -84,7 +84,7 @@ def _noise_model(
 def _left_by_bm3d(noise: Noise, counts: np.ndarray) -> np.ndarray:
     """Give the noise that stays. Rounding stays whole, unless other noise has dithered it."""
     variance, rounding = noise.sigma**2 * noise.coarse_gain, counts**2 / 12
-    dither = (variance - rounding).clip(0) / counts.clip(1e-30) ** 2
+    dither = (variance - rounding).clip(0) / np.where(counts > 0, counts, 1) ** 2
     return np.sqrt(_NOISE_LEFT**2 * variance + rounding * np.exp(-4 * np.pi**2 * dither))
 
 

@@ -41,7 +41,7 @@ def cluster(
     Other clusters follow, the largest first.
     """
     inputs = _inputs(sample)
-    floors = {
+    floors: dict[str, float] = {
         name: _DARK_SHARE * float(abs(inputs[name]).mean()) + 1e-12
         for name in ("cii", "first", "second")
         if name in inputs

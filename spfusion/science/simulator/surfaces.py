@@ -1,5 +1,6 @@
 """Laying out leaves and metal letters, and the light that leaves them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -15,7 +16,7 @@ _RED_EDGE = 0.48
 _LENS_BLUR = 0.8
 
 # Strokes on a square from -1 to 1.
-_LETTERS = [
+_LETTERS: Sequence[Sequence[object]] = [
     [[(-0.7, -1), (-0.7, 1), (0.7, 1)]],
     [[(-0.8, -1), (0.8, -1)], [(0, -1), (0, 1)]],
     [[(-0.7, -1), (-0.7, 1)], [(0.7, -1), (0.7, 1)], [(-0.7, 0), (0.7, 0)]],
