@@ -1,7 +1,5 @@
 """The ``spfusion`` program, and ``python -m spfusion``."""
 
-import gc
-
 from spfusion.steps.host import tune_process
 
 
@@ -10,10 +8,7 @@ def main() -> None:
     tune_process()
     from spfusion.cli import app
 
-    try:
-        app.main()
-    finally:
-        gc.freeze()  # Or Python would spend a second on its way out, looking for garbage.
+    app.main()
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 torch is imported only by the tasks that run the network.
 """
 
+import threading
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import dask
@@ -31,6 +33,11 @@ def check_device(settings: NetworkSettings) -> None:
         from spfusion.science.dbcst.devices import find_device
 
         find_device(settings.device)
+
+
+def load_torch_meanwhile() -> None:
+    """Start to import the network. That keeps one core busy, so it is best done beside kernels."""
+    threading.Thread(target=import_module, args=["spfusion.science.dbcst.inference"]).start()
 
 
 def fit_attention(inputs: xr.Dataset, weights: Weights, settings: NetworkSettings) -> np.ndarray:

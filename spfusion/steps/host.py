@@ -3,6 +3,7 @@
 A program that imports spfusion keeps its own settings.
 """
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -19,6 +20,7 @@ def tune_process() -> None:
     glibc would hand every strip back to the kernel, which clears it again for the next one.
     """
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # Or Python spends a second on its way out, looking for garbage.
     if platform.libc_ver()[0] == "glibc":
         for option in (_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 1 << 30):
             ctypes.CDLL(None).mallopt(*option)

@@ -4,6 +4,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+from spfusion.science.cpi import load_torch_meanwhile
 from spfusion.steps import process
 from spfusion.steps.export import write_products
 from spfusion.steps.job import Job
@@ -24,9 +25,10 @@ def align(job: Job) -> Path:
     frames = job.scratch / "frames"
     registered = park(process.register_frames(scene, job.settings), frames)
     aligned = process.solve_polarization(registered, job.settings)
-    store = write_store(
-        aligned.merge(overview(registered, job.settings)), job.staged / "aligned.zarr"
-    )
+    aligned = aligned.merge(overview(registered, job.settings))
+    if "stokes" in aligned:
+        load_torch_meanwhile()
+    store = write_store(aligned, job.staged / "aligned.zarr")
     shutil.rmtree(frames)
     return store
 

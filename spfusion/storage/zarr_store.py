@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import xarray as xr
@@ -10,7 +11,8 @@ from numcodecs import Blosc
 from spfusion.science.strips import strip_height
 from spfusion.storage.grid import Grid
 
-_COMPRESSOR = Blosc("zstd", clevel=1, shuffle=Blosc.SHUFFLE)
+#: On noisy pixels this is as small as Zstandard, and three times as fast both ways.
+_COMPRESSOR = Blosc("lz4", shuffle=Blosc.BITSHUFFLE)
 _MAP_COORDS = "x", "y", "spatial_ref"
 
 
@@ -33,14 +35,24 @@ def write_store(dataset: xr.Dataset, path: Path) -> Path:
 
 def open_store(path: Path) -> xr.Dataset:
     """Open a store lazily, as the Dataset that was written."""
-    dataset = xr.open_zarr(path, zarr_format=2, consolidated=True, mask_and_scale=False)
-    dataset = dataset.drop_vars(_MAP_COORDS, errors="ignore").drop_encoding()
+    dataset = xr.open_zarr(
+        path,
+        chunks=None,
+        drop_variables=_MAP_COORDS,
+        zarr_format=2,
+        consolidated=True,
+        mask_and_scale=False,
+    )
+    images = {}
     for name, variable in dataset.variables.items():
         for key in ("_CRS", "grid_mapping", "_FillValue"):
             variable.attrs.pop(key, None)
-        if variable.ndim < 2 or not str(variable.dims[-1]).endswith("x"):
-            dataset.variables[name].load()
-    return dataset
+        if variable.ndim > 1 and str(variable.dims[-1]).endswith("x"):
+            chunks = variable.encoding["preferred_chunks"]
+            images[name] = variable.chunk(chunks, name=f"stored-{uuid4().hex}")
+        else:
+            variable.load()
+    return dataset.assign(images).drop_encoding()
 
 
 def store_size(path: Path) -> int:

@@ -18,8 +18,8 @@ from spfusion.science.dbcst.devices import find_device
 from spfusion.science.dbcst.network import DBCST
 from spfusion.science.dbcst.weights import CELL, Weights
 
-#: The side of a tile and the pixels in a batch. A CPU is fastest on what fits in its cache.
-_CPU_SIZES, _GPU_SIZES = (256, 1 << 16), (1024, 1 << 23)
+#: The side of a tile and the pixels in a batch.
+_CPU_SIZES, _GPU_SIZES = (512, 1 << 16), (1024, 1 << 23)
 #: Half of the 1/255 that is promised, since a probe is not the frame.
 _HALF_TOLERANCE = 0.5 / 255
 _BUILDING = threading.Lock()

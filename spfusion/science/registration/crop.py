@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from spfusion.science.registration.exposures import Exposure, whole
+from spfusion.science.registration.exposures import Exposure
 from spfusion.science.registration.geometry import Box, project
 from spfusion.science.strips import survey_strips
 
@@ -32,15 +33,8 @@ class Footprint(NamedTuple):
 def survey_footprint(exposure: Exposure) -> Delayed:
     """Give the `Footprint` of an exposure, not yet computed."""
     depth = min(_DEEPEST_PADDING, int(min(exposure.grey.shape) * _DEEPEST_SHARE))
-    edges = [
-        whole(side[: 2 * depth + 1])
-        for image in exposure.images
-        for side in (image.T, image, image.T[::-1], image[::-1])
-    ]
-    paddings = [dask.delayed(_padding)(edge) for edge in edges]
-    return dask.delayed(_footprint)(
-        survey_strips(_row_spans, exposure.grey), paddings, exposure.grey.shape
-    )
+    strips = survey_strips(partial(_outline, 2 * depth + 1), exposure.grey, *exposure.images)
+    return dask.delayed(_footprint)(strips, exposure.grey.shape)
 
 
 def common_window(
@@ -56,7 +50,33 @@ def common_window(
     return Box(int(left), int(top), int(right), int(bottom))
 
 
-def _row_spans(rows: slice, window: slice, block: np.ndarray) -> np.ndarray:
+class _Outline(NamedTuple):
+    """A strip's `_row_spans`, and its zeros near each side as (channel, inwards, along)."""
+
+    spans: np.ndarray
+    left: np.ndarray
+    top: np.ndarray
+    right: np.ndarray
+    bottom: np.ndarray
+
+
+def _outline(
+    depth: int, rows: slice, window: slice, grey: np.ndarray, *channels: np.ndarray
+) -> _Outline:
+    sides = zip(*((c.T, c, c.T[::-1], c[::-1]) for c in channels), strict=True)
+    zeros = (np.array([view[:depth] == 0 for view in side]) for side in sides)
+    return _Outline(_row_spans(grey), *zeros)
+
+
+def _paddings(strips: list[_Outline]) -> list[int]:
+    """Give the deepest padding of any channel at the left, top, right and bottom."""
+    _, lefts, tops, rights, bottoms = zip(*strips, strict=True)
+    left, right = np.concatenate(lefts, axis=2), np.concatenate(rights, axis=2)
+    top, bottom = (np.hstack(ends)[:, : left.shape[1]] for ends in (tops, bottoms[::-1]))
+    return [max(map(_padding, side)) for side in (left, top, right, bottom)]
+
+
+def _row_spans(block: np.ndarray) -> np.ndarray:
     """Give, as ``(2, row)``, the column where each row's data starts and the one after its end."""
     valid = np.isfinite(block)
     width = block.shape[1]
@@ -65,26 +85,26 @@ def _row_spans(rows: slice, window: slice, block: np.ndarray) -> np.ndarray:
     return spans
 
 
-def _padding(edge: np.ndarray) -> int:
-    """Give the depth of the zeros that pad one channel; `edge` runs inwards along its first axis.
+def _padding(black: np.ndarray) -> int:
+    """Give the depth of the zeros that pad one channel; `black` runs inwards along its first axis.
 
     Shadow has zeros too, but they do not end in unbroken light along a stretch of the edge.
     """
-    black, deepest = edge == 0, len(edge) // 2
-    depths = (black * np.arange(1, len(edge) + 1)[:, None]).max(axis=0)
+    deepest = len(black) // 2
+    depths = (black * np.arange(1, len(black) + 1)[:, None]).max(axis=0)
     depths[(depths > deepest) | (black.sum(axis=0) < depths / 2)] = 0
     if len(depths) < _STRETCH or np.mean(depths > 0) < _PADDED_SHARE:
         return 0
     return int(np.lib.stride_tricks.sliding_window_view(depths, _STRETCH).min(axis=1).max())
 
 
-def _footprint(strips: list[np.ndarray], paddings: list[int], shape: tuple[int, int]) -> Footprint:
-    spans = np.hstack(strips)
+def _footprint(strips: list[_Outline], shape: tuple[int, int]) -> Footprint:
+    spans = np.hstack([strip.spans for strip in strips])
     rows = np.flatnonzero(spans[1])
     if not rows.size:
         return Footprint(Box(0, 0, 0, 0), Box(0, 0, 0, 0))
     bounds = Box(int(spans[0].min()), int(rows[0]), int(spans[1].max()), int(rows[-1]) + 1)
-    left, top, right, bottom = np.reshape(paddings, (-1, 4)).max(axis=0).tolist()
+    left, top, right, bottom = _paddings(strips)
     inner = _within_borders(spans, bounds)
     content = Box(
         max(inner.left, left),
