@@ -44,7 +44,7 @@ def read_model(path: Path) -> Model:
             if (version := described["format"]) != FORMAT:
                 raise SpfusionError(
                     f"{path}: is a model of format {version}, and this spfusion reads {FORMAT}; "
-                    f"learn it again"
+                    "upgrade spfusion"
                 )
             header = _Header.model_validate(described)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
