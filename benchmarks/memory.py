@@ -1,0 +1,41 @@
+"""Memory over 200 captures of 512x512 in one process: ``python -m benchmarks.memory``."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+
+import spfusion
+from benchmarks.measure import SPFUSION, measure, print_table
+from spfusion.steps.host import tune_process
+from spfusion.steps.watcher import Watcher
+
+COUNT, PARTS = 200, 4
+
+
+class Gauge(Watcher):
+    def __init__(self):
+        self.readings = []
+
+    def finished(self, capture, outcome):
+        if outcome.state != "done":
+            raise SystemExit(f"{outcome.scene}: {outcome.reason}")
+        self.readings.append(psutil.Process().memory_info().rss / 1e9)
+
+
+def main(folder):
+    measure(*SPFUSION, "simulate", folder / "captures", "--size", "512x512", "--count", COUNT)
+    tune_process()
+    definition = spfusion.Definition(captures=[folder / "captures"], catalog=folder / "catalog")
+    spfusion.run(definition, watcher=(gauge := Gauge()))
+    peaks, step = np.reshape(gauge.readings, (PARTS, -1)).max(axis=1), COUNT // PARTS
+    print_table(
+        ["Captures", *(f"{first + 1} to {first + step}" for first in range(0, COUNT, step))],
+        [["Most resident GB", *(f"{peak:.3f} ({peak / peaks[0]:.2f})" for peak in peaks)]],
+    )
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary))
