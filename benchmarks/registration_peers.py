@@ -27,7 +27,7 @@ def by_spfusion(reference, moving):
 
 
 def by_sift(reference, moving):
-    link = match_features(*(Pyramid(x, Box(0, 0, *x.shape[::-1])) for x in (reference, moving)))
+    link = match_features(*(Pyramid([x], Box(0, 0, *x.shape[::-1])) for x in (reference, moving)))
     return link and link.matrix
 
 

@@ -18,20 +18,25 @@ def remove_hot_pixels(calibrated: xr.Dataset) -> xr.Dataset:
     """Replace the lone hot and dead pixels of every frame, which then count as unsaturated."""
     repaired = calibrated.copy()
     for name in {"polarized", "spectral"} & set(calibrated.data_vars):
-        frames, saturated = calibrated[name], calibrated[f"{name}_saturated"]
-        outputs = [(frames.shape[:-2], np.float32), (frames.shape[:-2], bool)]
-        repair = partial(_repair_strip, calibrated[f"{name}_step"].values)
-        new = map_strips(repair, frames.data, saturated.data, outputs=outputs, halo=1)
-        repaired[name] = frames.copy(data=new[0])
-        repaired[f"{name}_saturated"] = saturated.copy(data=new[1])
+        stacks = calibrated[name], calibrated[f"{name}_saturated"]
+        # Frame by frame, so that registration can read one without the others.
+        frames = [
+            map_strips(
+                partial(_repair_strip, float(step)),
+                *(stack.data[index] for stack in stacks),
+                outputs=[((), np.float32), ((), bool)],
+                halo=1,
+            )
+            for index, step in np.ndenumerate(calibrated[f"{name}_step"].values)
+        ]
+        for stack, images in zip(stacks, zip(*frames, strict=True), strict=True):
+            repaired[stack.name] = stack.copy(data=np.stack(images).reshape(stack.shape))
     return repaired
 
 
-def _repair_strip(steps: np.ndarray, frames: np.ndarray, saturated: np.ndarray) -> list[np.ndarray]:
-    repaired = np.empty(frames.shape, np.float32)
-    for index in np.ndindex(steps.shape):
-        repaired[index] = repair_frame(frames[index], float(steps[index]))
-    return [repaired, saturated & ~(repaired < frames)]
+def _repair_strip(step: float, frame: np.ndarray, saturated: np.ndarray) -> list[np.ndarray]:
+    repaired = repair_frame(frame, step)
+    return [repaired, saturated & ~(repaired < frame)]
 
 
 def repair_frame(frame: np.ndarray, step: float) -> np.ndarray:

@@ -1,9 +1,8 @@
 """The exposures of a scene: its planes, grouped by the file that they came from."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -74,14 +73,6 @@ def dissimilarity(first: Exposure, second: Exposure) -> float:
     if a.angle is not None and b.angle is not None:
         return colour + abs((a.angle - b.angle + 90) % 180 - 90) / 45
     return colour + 10 * (a.stack != b.stack)
-
-
-def whole(image: Array) -> Any:
-    """Give an image in a form that reaches a delayed function as one NumPy array."""
-    if not isinstance(image, da.Array):
-        return image
-    # Optimising this graph apart would read the chunks that it shares with others twice.
-    return image.rechunk(-1).to_delayed(optimize_graph=False).item()
 
 
 def _expose(scene: xr.Dataset, planes: list[Plane]) -> Exposure:

@@ -8,12 +8,13 @@ import numpy as np
 
 from spfusion.science.registration.crop import Footprint, survey_footprint
 from spfusion.science.registration.detail import Detail, grade_detail
-from spfusion.science.registration.exposures import Exposure, whole
+from spfusion.science.registration.exposures import Exposure
 from spfusion.science.registration.features import match_features
 from spfusion.science.registration.geometry import Link
 from spfusion.science.registration.malus import Thumbnail
 from spfusion.science.registration.phase import edges_agree, match_phase
 from spfusion.science.registration.pyramid import Pyramid, to_frame
+from spfusion.science.strips import survey_strips
 
 Pair = tuple[Exposure, Exposure]
 
@@ -39,7 +40,10 @@ def match_pairs(
     surveys: dict[Exposure, Survey] = {}
     for batch in (pairs[start : start + size] for start in range(0, len(pairs), size)):
         frames = dict.fromkeys(frame for pair in batch for frame in pair)
-        opened = {f: dask.delayed(_open)(whole(f.grey), survey_footprint(f)) for f in frames}
+        opened = {
+            frame: dask.delayed(_open)(survey_strips(_strip, frame.grey), survey_footprint(frame))
+            for frame in frames
+        }
         found, seen = dask.compute(
             [
                 dask.delayed(_match)(opened[a], opened[b], method, a.shares_band(b))
@@ -52,8 +56,12 @@ def match_pairs(
     return {pair: link for pair, link in links.items() if link}, surveys
 
 
-def _open(grey: np.ndarray, footprint: Footprint) -> tuple[Pyramid, Survey]:
-    pyramid = Pyramid(grey, footprint.content)
+def _strip(rows: slice, window: slice, block: np.ndarray) -> np.ndarray:
+    return block
+
+
+def _open(strips: list[np.ndarray], footprint: Footprint) -> tuple[Pyramid, Survey]:
+    pyramid = Pyramid(strips, footprint.content)
     level = pyramid.level_within(_THUMBNAIL_PIXELS)
     thumbnail = pyramid.levels[level], to_frame(level)
     return pyramid, Survey(footprint, grade_detail(pyramid), thumbnail)

@@ -1,5 +1,7 @@
 """A frame at halving resolutions, ready to be matched."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from spfusion.science.jit import kernel
@@ -12,11 +14,10 @@ SMALLEST_SIDE = 24
 class Pyramid:
     """A frame's `levels`, finest first, with NaN for no data and outside its `box`."""
 
-    def __init__(self, frame: np.ndarray, box: Box) -> None:
-        self.box = box
-        self.levels = [np.full((box.bottom, box.right), np.nan, np.float32)]
-        inside = np.s_[box.top : box.bottom, box.left : box.right]
-        self.levels[0][inside] = frame[inside]
+    def __init__(self, strips: Sequence[np.ndarray], box: Box) -> None:
+        frame = np.concatenate([strip[:, : box.right] for strip in strips], dtype=np.float32)
+        frame[: box.top] = frame[:, : box.left] = np.nan
+        self.box, self.levels = box, [frame[: box.bottom]]
         while min(self.levels[-1].shape) >= SMALLEST_SIDE:
             self.levels.append(_halve_and_mend(self.levels[-1]))
 
