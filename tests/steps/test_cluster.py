@@ -134,11 +134,11 @@ def spy(gather, results):
 
 
 @pytest.mark.slow
-def test_the_strips_of_one_capture_are_spread_over_the_workers(client, local, tmp_path):
-    definition = define(local / "in" / "tall", tmp_path, {}, scheduler=client.scheduler.address)
-    kinds = tasks_by_worker(client, definition)
-    assert "save" in kinds["plain"]
-    assert "save" in kinds["gpu"]
+def test_the_strips_of_one_capture_are_spread_over_the_workers(client, tmp_path):
+    write_capture(tmp_path / "in", 0, (64, 8 * 256), polarized=True)
+    definition = define(tmp_path / "in", tmp_path / "out", {}, scheduler=client.scheduler.address)
+    for kinds in tasks_by_worker(client, definition).values():
+        assert {"warp_strip", "on_strip", "save-parked"} <= set(kinds)
 
 
 def arm(pattern, hosting, step, sign):
