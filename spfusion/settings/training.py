@@ -28,7 +28,7 @@ class TrainingSettings(Section):
     """Crops per step. The paper's is 1."""
     learning_rate: float = Field(default=0.02, gt=0)
     """The peak rate, which then falls linearly to 0. The paper's is 5e-5."""
-    step_weight: float = Field(default=2.0, ge=0)
+    step_weight: float = Field(default=6.0, ge=0)
     """The final weight of the term that keeps a step in one input. 0 leaves it out."""
     validation: float = Field(default=0.2, ge=0, lt=1)
     """The share of the scenes that is held out."""

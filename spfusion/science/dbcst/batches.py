@@ -1,4 +1,4 @@
-"""What a training step sees: crops of the frames, and a grid of levels."""
+"""What a training step sees: crops of the frames, a grid of levels, and edges between levels."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,8 @@ _POINTS = 48
 #: D is also scaled by up to this factor, since few real pixels are as polarized as metal.
 _GAINS = np.log([0.6, 2.0])
 _LEVELS = 6
+#: An edge is seen with this many pixels on either side, at least.
+_EDGES, _FLANK = 8, 2 * CELL
 
 
 def draw_crops(
@@ -32,15 +34,29 @@ def draw_levels(texture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     levels = np.stack(
         np.meshgrid(*(np.arange(_LEVELS) + jitter) / (_LEVELS - 1), indexing="ij"), -1
     )
-    cell = texture[:, :CELL, :CELL]
-    detail = (cell - cell.mean((1, 2), keepdims=True)) * max(rng.uniform(-1, 1), 0)
-    return (levels[..., None, None] + detail).clip(0, 1).astype(np.float32)
+    return _textured(levels[..., None, None], texture, rng)
+
+
+def draw_edges(texture: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Give (edge, input, y, x) bands in which one input steps along x, and its (edge, x) levels."""
+    steps = np.arange(2 * _FLANK + CELL) >= _FLANK + rng.integers(CELL, size=(_EDGES, 1))
+    left, height, other = rng.random((3, _EDGES, 1))
+    stepped = (1.2 * left - 0.1 + steps * (height - 0.5)).clip(0, 1).astype(np.float32)
+    pairs = np.stack([stepped, np.broadcast_to(other, stepped.shape)], axis=1)
+    pairs[::2] = pairs[::2, ::-1].copy()
+    return _textured(pairs[:, :, None], texture, rng), stepped
 
 
 def draw_plain_patches(levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Give the patches of a frame that holds only two of the `levels`, in random shares."""
     two = rng.choice(levels.reshape(-1, *levels.shape[2:]), 2)
     return _patches(np.concatenate(two, axis=2), rng)
+
+
+def _textured(levels: np.ndarray, texture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    cell = texture[:, :CELL, :CELL]
+    detail = (cell - cell.mean(1, keepdims=True)) * max(rng.uniform(-1, 1), 0)
+    return (levels + np.tile(detail, -(-levels.shape[-1] // CELL))).clip(0, 1).astype(np.float32)
 
 
 def _crop(frame: np.ndarray, side: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -9,6 +9,8 @@ from torch.nn import functional as F
 _SSIM_WEIGHT, _MSE_WEIGHT = 0.7, 0.3
 #: The promise is 40%, and this leaves a margin.
 _KEPT_SHARE = 0.45
+#: Levels stay this far inside [0, 1]. Attention shifts them, and clipping would eat a step.
+_HEADROOM = 0.035
 _WINDOW, _SIGMA = 11, 1.5
 _C1, _C2 = 0.01**2, 0.03**2
 
@@ -46,11 +48,21 @@ def step_loss(fused: Tensor, sources: Tensor) -> Tensor:
     materials alike. Here the images lie on a grid, along which A and then D rises.
     """
     level, sources = fused.mean((2, 3, 4)), sources.mean((3, 4))
-    outside = (level - 0.5).abs() - 0.5
+    outside = (level - 0.5).abs() - (0.5 - _HEADROOM)
     shortfalls = [
         _KEPT_SHARE * sources[..., axis].diff(dim=axis) - level.diff(dim=axis) for axis in (0, 1)
     ]
     return torch.stack([each.relu().sum() for each in (*shortfalls, outside)]).sum() / len(level)
+
+
+def edge_loss(fused: Tensor, stepped: Tensor) -> Tensor:
+    """Give the same shortfall beside edges, between any two columns that lie across one.
+
+    `stepped` is the (image, x) level of the one input that changes.
+    """
+    profile = fused.mean((1, 2))
+    rise, kept = (row[:, :, None] - row[:, None] for row in (stepped, profile))
+    return (_KEPT_SHARE * rise - kept).relu().where(rise > 0, 0).mean((1, 2)).sum()
 
 
 def gradient(images: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from spfusion.errors import SpfusionError
-from spfusion.science.dbcst.batches import draw_crops, draw_levels, draw_plain_patches
-from spfusion.science.dbcst.losses import step_loss, total_loss
+from spfusion.science.dbcst.batches import draw_crops, draw_edges, draw_levels, draw_plain_patches
+from spfusion.science.dbcst.losses import edge_loss, step_loss, total_loss
 from spfusion.science.dbcst.network import DBCST
 from spfusion.science.dbcst.optimizer import Soap
 from spfusion.science.dbcst.weights import Architecture
@@ -99,4 +99,7 @@ class Trainer:
         attention = (attention + attention.new_tensor(stray)).clamp(-1, 1)
         grid = torch.as_tensor(levels, device=self.device)
         fused = self.network(grid.flatten(0, 1), attention)
-        return step_loss(fused.unflatten(0, grid.shape[:2]), grid)
+        edges, stepped = map(grid.new_tensor, draw_edges(crop, rng))
+        axes = (2, rng.choice([2, 3]))  # Half of the time the edges lie the other way.
+        beside = self.network(edges.transpose(*axes), attention).transpose(*axes)
+        return step_loss(fused.unflatten(0, grid.shape[:2]), grid) + edge_loss(beside, stepped)

@@ -139,7 +139,7 @@ def test_torch_is_not_loaded_until_the_network_runs():
 @pytest.mark.parametrize("other", [0.1, 0.5, 0.9])
 @pytest.mark.parametrize("stepped", [0, 1])
 def test_a_step_in_one_input_keeps_two_fifths_of_its_height(shipped, stepped, other, noise):
-    for low, high in (0.2, 0.8), (0.05, 0.25), (0.4, 0.6), (0.75, 0.95):
+    for low, high in (0.2, 0.8), (0, 0.2), (0.05, 0.25), (0.4, 0.6), (0.75, 0.95), (0.8, 1):
         pair = np.full((2, 16, 128), other)
         pair[stepped] = np.repeat([low, high], 64)
         pair += np.random.default_rng(0).normal(0, noise, pair.shape)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
-from spfusion.science.dbcst.batches import draw_levels
-from spfusion.science.dbcst.losses import gradient, set_loss, step_loss, total_loss
+from spfusion.science.dbcst.batches import draw_edges, draw_levels
+from spfusion.science.dbcst.losses import edge_loss, gradient, set_loss, step_loss, total_loss
 
 
 def sobel(image):
@@ -40,8 +40,17 @@ def test_flat_sources_favour_neither_and_give_a_finite_gradient():
     assert fused.grad.isfinite().all()
 
 
-def test_the_step_loss_spares_the_mean_but_not_one_source_or_a_clipped_sum():
+def test_the_step_loss_spares_a_mean_with_headroom_but_not_one_source_or_a_clipped_sum():
     grid = torch.tensor(draw_levels(np.zeros((2, 8, 8)), np.random.default_rng(0)))
-    assert step_loss(grid.mean(2, keepdim=True), grid) == 0
+    assert step_loss(0.05 + 0.9 * grid.mean(2, keepdim=True), grid) == 0
     for fused in (grid[:, :, :1], grid[:, :, 1:], grid.sum(2, keepdim=True)):
         assert step_loss(fused, grid) > 0.1
+
+
+def test_the_edge_loss_spares_the_mean_but_not_one_source_or_a_blurred_mean():
+    pairs, stepped = map(torch.tensor, draw_edges(np.zeros((2, 8, 8)), np.random.default_rng(0)))
+    mean = pairs.mean(1, keepdim=True)
+    assert edge_loss(mean, stepped) == 0
+    blurred = torch.nn.functional.avg_pool2d(mean, 15, 1, 7, count_include_pad=False)
+    for fused in (pairs[:, :1], pairs[:, 1:], blurred):
+        assert edge_loss(fused, stepped) > 0.001
