@@ -132,7 +132,7 @@ def _add_letter(
     turn = cv2.getRotationMatrix2D((0, 0), random.uniform(-20, 20), size)[:, :2]
     strokes = [
         np.round(np.array(stroke) @ turn.T + centre * (width, height)).astype(np.int32)
-        for stroke in _LETTERS[random.integers(len(_LETTERS))]
+        for stroke in _LETTERS[int(random.integers(len(_LETTERS)))]
     ]
     canvas = np.zeros((height, width), np.uint8)
     letter = cv2.polylines(canvas, strokes, False, 1, max(int(0.65 * size), 3)) > 0

@@ -42,7 +42,7 @@ def test_flat_sources_favour_neither_and_give_a_finite_gradient():
 
 def test_the_step_loss_spares_a_mean_with_headroom_but_not_one_source_or_a_clipped_sum():
     grid = torch.tensor(draw_levels(np.zeros((2, 8, 8)), np.random.default_rng(0)))
-    assert step_loss(0.05 + 0.9 * grid.mean(2, keepdim=True), grid) == 0
+    assert step_loss(0.04 + 0.92 * grid.mean(2, keepdim=True), grid) == 0
     for fused in (grid[:, :, :1], grid[:, :, 1:], grid.sum(2, keepdim=True)):
         assert step_loss(fused, grid) > 0.1
 
