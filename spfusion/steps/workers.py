@@ -1,10 +1,13 @@
 """Where steps run."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import Lock
 
 import cv2
 import dask
@@ -52,4 +55,10 @@ def _open_threads(network: NetworkSettings) -> Iterator[Workers]:
         limit_threads(),
     ):
         # A second capture fills the cores while the first plans or waits for the disk.
-        yield Workers(lambda step, job: step(job), side_by_side=2)
+        yield Workers(partial(_in_turn, defaultdict(Lock)), side_by_side=2)
+
+
+def _in_turn(locks: Mapping[Step, Lock], step: Step, job: Job) -> Path:
+    """Give each step one capture at a time, so that two never need their most memory at once."""
+    with locks[step]:
+        return step(job)

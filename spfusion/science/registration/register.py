@@ -11,11 +11,14 @@ from spfusion.science.registration.exposures import list_exposures, list_planes
 from spfusion.science.registration.warp import margins, warp_scene
 from spfusion.settings.register import RegisterSettings
 
+#: Frames are read to be located and again to be moved. Up to this size they are held in between.
+_HELD_BYTES = 200 << 20
+
 
 def register(calibrated: xr.Dataset, settings: RegisterSettings | None = None) -> xr.Dataset:
     """Align the frames of a calibrated scene and crop them.
 
-    Frames are located at once, a few at a time; the pixels of a lazy scene stay lazy. If no frame
+    Frames are located at once, a few at a time; the result of a lazy scene is lazy. If no frame
     of ``polarized`` or of ``spectral`` has to move, that variable keeps its exact values.
 
     Returns
@@ -31,6 +34,8 @@ def register(calibrated: xr.Dataset, settings: RegisterSettings | None = None) -
         If a frame has detail that matches no other frame, or the frames share no area.
     """
     settings = settings or RegisterSettings()
+    if calibrated.nbytes <= _HELD_BYTES:
+        calibrated = calibrated.persist()
     exposures = list_exposures(calibrated)
     if settings.enabled and len(exposures) > 1:
         found, footprints = locate_frames(exposures, settings.method)
