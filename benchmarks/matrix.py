@@ -6,6 +6,7 @@ largest capture.
 
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,7 +66,9 @@ def write_spectra(path):
 
 def other_costs(folder, capture):
     catalog, labels, model = folder / "catalog", capture.parent / "labels", folder / "m.safetensors"
-    for name, other in write_inputs(folder / "inputs", SEED).items():
+    with ProcessPoolExecutor(1) as apart:  # Or its peak memory would hide those below.
+        others = apart.submit(write_inputs, folder / "inputs", SEED).result()
+    for name, other in others.items():
         yield name, afresh(by_command, other, catalog)
     yield "`spfusion.process`, in memory", measure(sys.executable, "-c", _IN_MEMORY, capture)
     commands = {
@@ -89,7 +92,12 @@ def main(folder):
     captures = {size: folder / size / f"scene-{SEED}" for size in SIZES}
     full = print_sizes(folder, captures)
     rows = [
-        [name, f"{c.wall:.1f}", f"{c.wall / full.wall:.2f}", f"{c.gigabytes:.2f}"]
+        [
+            name,
+            f"{c.wall:.1f}",
+            f"{c.wall / full.wall:.2f}",
+            f"{c.gigabytes:.2f}".replace("nan", ""),
+        ]
         for name, c in other_costs(folder, captures[FULL])
     ]
     print_table([f"At {FULL}", "Seconds", "Over the full-size case", "Peak GB"], rows)

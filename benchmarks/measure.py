@@ -1,6 +1,8 @@
 """Timing a whole process, as the speed benchmarks do."""
 
+import math
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -28,7 +30,10 @@ def measure(*command, **environment):
     wall = time.perf_counter() - started
     if status:
         raise SystemExit(f"failed: {command}\n{output}")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, output)
+    # A child inherits its parent's peak, so one that stays below that is unknown.
+    inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    gigabytes = usage.ru_maxrss * 1024 / 1e9 if usage.ru_maxrss > inherited else math.nan
+    return Cost(wall, usage.ru_utime + usage.ru_stime, gigabytes, output)
 
 
 def print_table(header, rows):

@@ -29,6 +29,7 @@ from distributed import (
 from spfusion.errors import SpfusionError
 from spfusion.science.cpi import NETWORK_TASKS, check_device
 from spfusion.settings.network import NetworkSettings
+from spfusion.steps.host import tune_process
 from spfusion.steps.job import Job
 from spfusion.steps.workers import Step, Workers, limit_threads
 
@@ -49,7 +50,7 @@ def open_cluster(address: str, network: NetworkSettings, places: list[Path]) -> 
                 "start one with `dask worker --resources GPU=1`"
             )
         cluster.await_workers()
-        client.register_plugin(_OneThreadPerTask())
+        client.register_plugin(_TunedWorker())
         for worker, absent in client.run(_absent, places, on_error="ignore").items():
             if absent:
                 raise SpfusionError(f"{absent[0]}: the worker {worker} has no such path; mount it")
@@ -141,7 +142,7 @@ class _NetworkOnGpus(SchedulerPlugin):
                 scheduler.tasks[key].resource_restrictions = {"GPU": 1}
 
 
-class _OneThreadPerTask(WorkerPlugin):
+class _TunedWorker(WorkerPlugin):
     """Reaches every worker, those that join later too."""
 
     name = "spfusion"
@@ -149,3 +150,4 @@ class _OneThreadPerTask(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         limit_threads()
+        tune_process()

@@ -1,4 +1,4 @@
-"""Tuning a process that does nothing but our work: the command line, or a flow's run.
+"""Tuning a process that does nothing but our work: the command line, a flow's run, a worker.
 
 A program that imports spfusion keeps its own settings.
 """
