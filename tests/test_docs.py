@@ -9,6 +9,7 @@ import pytest
 from spfusion.cli.app import app
 from spfusion.steps.simulate import write_simulated
 from spfusion.storage.definitions import read_definition
+from tests.processes import call
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,8 +20,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+def commands(page, language="sh"):
+    text = "".join(blocks(page, language)).replace("\\\n", "")
+    lines = [line.removeprefix("$ ") for line in text.splitlines()]
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("spfusion ")]
 
 
@@ -40,9 +42,18 @@ def test_python_examples_run(page, project):
 
 @each_page
 def test_commands_parse(page):
-    for arguments in commands(page):
+    for arguments in commands(page) + commands(page, "console"):
         command, _, _ = app.parse_args(arguments, exit_on_error=False)
         assert command.__name__ == arguments[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
+def test_commands_run(page, project):
+    for arguments in commands(page):
+        if "--scheduler" not in arguments:
+            code, output = call("spfusion", *arguments)
+            assert code == 0, output
 
 
 @each_page
