@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import SPFUSION, measure, print_table
+from benchmarks.measure import by_command, print_table
 from spfusion.settings.definition import Definition
 from spfusion.steps.index import update_index
 from spfusion.steps.ledger import Ledger
@@ -58,13 +58,13 @@ def main(folder, count):
     small = write_simulated(folder / "simulated", "scene-0", (64, 64), 0)
     (folder / "many").mkdir()
     first, root = small.rename(folder / "many" / small.name), folder / "catalog"
-    measure(*SPFUSION, "run", first, "--catalog", root)
+    by_command(first, root)
     multiply(first, Catalog(root), count)
     full_size = write_simulated(folder / "simulated", "large", (2448, 2048), 1)
 
-    one = measure(*SPFUSION, "run", full_size, "--catalog", folder / "one")
+    one = by_command(full_size, folder / "one")
     index = rebuild_root_files(root)
-    idle = measure(*SPFUSION, "run", first.parent, "--catalog", root)
+    idle = by_command(first.parent, root)
     if not idle.output.startswith(f"{count} up to date in"):
         raise SystemExit(idle.output)
     rows = {

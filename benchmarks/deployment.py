@@ -1,13 +1,12 @@
 """What a Prefect deployment adds to a batch: ``python -m benchmarks.deployment [CAPTURES]``."""
 
-import shutil
 import statistics
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.interfaces import by_command, deployment
-from benchmarks.measure import SPFUSION, measure, print_table
+from benchmarks.interfaces import deployment
+from benchmarks.measure import SPFUSION, afresh, by_command, measure, print_table
 
 ROUNDS = 3
 
@@ -17,15 +16,11 @@ def main(folder, count):
     measure(*SPFUSION, "simulate", captures, "--size", "2448x2048", "--count", count)
     by_command(captures / "scene-0", catalog)
 
-    def seconds(run):
-        shutil.rmtree(catalog)
-        return run(captures, catalog).wall
-
     rounds = []
     for _ in range(ROUNDS):
-        plain = seconds(by_command)
+        plain = afresh(by_command, captures, catalog).wall
         with deployment(folder) as served:
-            rounds.append([plain, seconds(served)])
+            rounds.append([plain, afresh(served, captures, catalog).wall])
     rows = [*enumerate(rounds, 1), ("Median", map(statistics.median, zip(*rounds, strict=True)))]
     print_table(
         [f"{count} full-size captures", "`spfusion run`, s", "Deployment, s", "Added"],

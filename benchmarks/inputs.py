@@ -4,9 +4,11 @@ import cv2
 import numpy as np
 
 import spfusion
+from benchmarks.demosaic import MONO, sample
+from spfusion.science.demosaic import mosaic_channels
+from spfusion.science.simulator.camera import ANGLES
 
 FULL_SIZE = 2448, 2048
-ANGLES = 0, 45, 90, 135
 FULL_WELL, SHIFT = 5000, 3
 
 
@@ -24,13 +26,11 @@ def write_inputs(folder, seed):
         return {name: _nudge(light, random) for name, light in frames.items()}
 
     def rig(angles, suffix):
-        frames = {f"pol_{angle:03}.{suffix}": through(angle) for angle in angles}
+        frames = {f"pol_{angle:03.0f}.{suffix}": through(angle) for angle in angles}
         return nudged(frames | {f"band_{name}.{suffix}": light for name, light in bands.items()})
 
-    mosaic = np.empty_like(s0)
-    for (row, column), angle in np.ndenumerate([[90, 45], [135, 0]]):
-        mosaic[row::2, column::2] = through(angle)[row::2, column::2]
-    cube = {f"{b}_{a:03}.tif": through(a) / s0 * bands[b] for b in bands for a in ANGLES}
+    mosaic = sample(np.stack([through(angle) for _, angle in mosaic_channels(MONO)]), MONO)
+    cube = {f"{b}_{a:03.0f}.tif": through(a) / s0 * bands[b] for b in bands for a in ANGLES}
     kinds = {
         "PNG: 4 angles and 4 bands": rig(ANGLES, "png"),
         "One mono mosaic": {"raw.tif": mosaic},

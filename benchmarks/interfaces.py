@@ -1,4 +1,4 @@
-"""The four ways to process captures. Each gives ``run(captures, catalog)``, which gives a `Cost`.
+"""The ways to process captures beside `by_command`, each as ``run(captures, catalog) -> Cost``.
 
 Python and the command line are timed as whole processes. The cluster is up before its client
 starts. The deployment is timed from the request for a run until the server knows that it is
@@ -17,7 +17,7 @@ from math import nan
 import httpx
 from distributed import LocalCluster
 
-from benchmarks.measure import SPFUSION, Cost, measure
+from benchmarks.measure import SPFUSION, Cost, by_command, measure
 
 _PROGRAM = """
 import sys, spfusion
@@ -28,10 +28,6 @@ sys.exit(any(outcome.state != "done" for outcome in outcomes))
 
 def by_python(captures, catalog):
     return measure(sys.executable, "-c", _PROGRAM, captures, catalog)
-
-
-def by_command(captures, catalog, *options):
-    return measure(*SPFUSION, "run", captures, "--catalog", catalog, *options)
 
 
 @contextmanager

@@ -4,7 +4,6 @@
 largest capture.
 """
 
-import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
@@ -14,18 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.inputs import write_inputs
-from benchmarks.interfaces import by_command, by_python, cluster, deployment
-from benchmarks.measure import SPFUSION, measure, print_table
+from benchmarks.interfaces import by_python, cluster, deployment
+from benchmarks.measure import SPFUSION, afresh, by_command, measure, print_table
 
 SEED = 7100
 SIZES = "64x64", "512x512", "2448x2048", "7742x6476"
 FULL = SIZES[2]
 _IN_MEMORY = "import sys, spfusion; spfusion.process(spfusion.open_capture(sys.argv[1]))"
-
-
-def afresh(run, capture, catalog):
-    shutil.rmtree(catalog, ignore_errors=True)
-    return run(capture, catalog)
 
 
 def print_sizes(folder, captures):

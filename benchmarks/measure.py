@@ -3,6 +3,7 @@
 import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -34,6 +35,16 @@ def measure(*command, **environment):
     inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     gigabytes = usage.ru_maxrss * 1024 / 1e9 if usage.ru_maxrss > inherited else math.nan
     return Cost(wall, usage.ru_utime + usage.ru_stime, gigabytes, output)
+
+
+def by_command(captures, catalog, *options, **environment):
+    return measure(*SPFUSION, "run", captures, "--catalog", catalog, *options, **environment)
+
+
+def afresh(run, captures, catalog, **environment):
+    """Measure a run into an empty catalog, so that nothing is up to date."""
+    shutil.rmtree(catalog, ignore_errors=True)
+    return run(captures, catalog, **environment)
 
 
 def print_table(header, rows):

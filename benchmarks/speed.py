@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import SPFUSION, measure, print_table
+from benchmarks.measure import SPFUSION, afresh, by_command, measure, print_table
 
 BATCH = 8
 
@@ -20,10 +19,7 @@ def main(folder, seed):
     one = captures / f"scene-{seed}"
 
     def run(path):
-        shutil.rmtree(catalog, ignore_errors=True)
-        return measure(
-            *SPFUSION, "run", path, "--catalog", catalog, NUMBA_CACHE_DIR=folder / "numba"
-        )
+        return afresh(by_command, path, catalog, NUMBA_CACHE_DIR=folder / "numba")
 
     cold = run(one)
     single = sorted((run(one) for _ in range(3)), key=lambda cost: cost.wall)[1]
